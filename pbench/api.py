@@ -15,31 +15,29 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from pbench.dotenv_file import load_dotenv_file
+from pbench.config import LOG_DIR, OUTPUT_DIR, load_dotenv_file
 from pbench.errors import Refusal
+from pbench.files import whole_lines
 from pbench.index import query as index
 from pbench.index.paths import IndexPaths
-from pbench.launch.venue import choose_venue, execute_job
-from pbench.locations import LOG_DIR, OUTPUT_DIR
-from pbench.models.custom import CustomModel
+from pbench.launch.dispatch import choose_environment, execute_job
 from pbench.models.model import Fault, Model
-from pbench.protocol.exchange import Reply, Request, ToolCall, Usage
-from pbench.runner.brake import Brake
+from pbench.models.response import CustomModel
+from pbench.protocol.types import Reply, Request, ToolCall, Usage
 from pbench.runner.execute import Ending, execute
 from pbench.runner.job import Job
 from pbench.runner.plan import CUSTOM, make_plan
 from pbench.runner.prepare import prepare
 from pbench.runner.settings import RunSettings
+from pbench.runner.shutdown import Shutdown
 from pbench.scoring import compare as comparing
 from pbench.scoring import score as scoring
 from pbench.scoring.compare import Comparison
 from pbench.scoring.load import ScoredRun, load_run
 from pbench.scoring.score import Score
-from pbench.store.files import whole_lines
-from pbench.store.find import resolve_run
+from pbench.stats import Estimate
+from pbench.store.find import list_run, resolve_run
 from pbench.store.folder import RunFolder
-from pbench.store.listing import list_run
-from pbench.store.status import Estimate
 
 __all__ = [
     "Comparison",
@@ -108,7 +106,7 @@ def run(model: str | Model | None = None, **settings: Any) -> Run:
         raise Refusal("Each call makes one run. Call it with use_benign=0, and then with use_benign=1.")
     plan = make_plan(parsed)
     plan.credentials()
-    job = prepare(plan, choose_venue(plan).container)
+    job = prepare(plan, choose_environment(plan).container)
     mine = [folder.info.identity.naming for folder in job.folders].index(plan.settings.namings[0])
     status = _execute_aside(job, own).statuses[mine]
     left = f"The run is {status.state}: {status.finished:,} of {status.planned:,} episodes finished."
@@ -179,7 +177,7 @@ def _scored(run: Run | _Path) -> ScoredRun:
 
 def _execute_aside(job: Job, model: Model | None) -> Ending:
     """On a thread with an event loop of its own, because a notebook's is already running."""
-    brake = Brake()
+    brake = Shutdown()
     with ThreadPoolExecutor(1) as pool:
         ending = (
             pool.submit(execute, job, model=model, brake=brake) if model else pool.submit(execute_job, job, brake=brake)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pbench.dotenv_file import load_dotenv_file
+from pbench.config import load_dotenv_file
 from pbench.errors import Refusal
 
 CLEAN = 'OPENAI_API_KEY=sk-1\nAPI_KEYS=(\n  "k1"\n  "k2"\n)\nRATE_PM=60\n'

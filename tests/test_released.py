@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pbench.store.info import FORMAT_VERSION
+from pbench.store.records import FORMAT_VERSION
 from tests.support import pbench
 from tests.support.runs import all_runs, lines
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from benchmarks.loopback import Provider, serving
 from benchmarks.measure import Figure, Workshop
 from benchmarks.traffic import Client, bare_litellm, pbench_run
-from pbench.models.library import most_connections
+from pbench.models.client import most_connections
 
 _WORKERS = 1000
 _ROUNDS = 6

@@ -6,7 +6,7 @@ from pathlib import Path
 from pbench.cli.indexing import refresh_index_afterwards
 from pbench.cli.scores import print_run_scores
 from pbench.cli.terminal import err, out, print_facts, say
-from pbench.locations import OUTPUT_DIR, absolute, shown
+from pbench.config import OUTPUT_DIR, absolute, shown
 from pbench.runner.execute import Ending
 from pbench.runner.job import Job
 from pbench.store.folder import RunFolder

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from pbench.cli import commands
-from pbench.dotenv_file import load_dotenv_file
+from pbench.config import load_dotenv_file
 from pbench.errors import Refusal
 from pbench.text import printable
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from pbench.audit.archive import Unpacked, is_archive, unpack
 from pbench.errors import Refusal
 from pbench.scoring.load import ScoredRun, load_run
-from pbench.store.archive import Unpacked, is_archive, unpack
 from pbench.store.find import resolve_run
 from pbench.store.folder import RunFolder
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from pbench.locations import LOG_DIR, OUTPUT_DIR
-from pbench.scenarios.locations import DEFAULT_DATA_DIR
+from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OUTPUT_DIR
 
 _PATH = click.Path(path_type=Path)
 

@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 from pbench.cli.terminal import err, out, print_json, say, warn
+from pbench.config import shown
 from pbench.index.paths import IndexPaths
 from pbench.index.query import query
 from pbench.index.schema import TABLES
-from pbench.locations import shown
-from pbench.reports.tables import Cell, Table, as_rich, as_text
+from pbench.render.tables import Cell, Table, as_rich, as_text
 from pbench.text import counted
 
 _MOST_ROWS_DRAWN = 1000  # rich takes a millisecond a cell

@@ -13,7 +13,7 @@ from pbench.cli.scores import print_table
 from pbench.cli.terminal import out, print_json, say
 from pbench.errors import Refusal
 from pbench.launch.detached import detach
-from pbench.reports.replication import (
+from pbench.render.replication import (
     listing_table,
     name_to_run,
     published_listing,
@@ -22,12 +22,12 @@ from pbench.reports.replication import (
     verdicts_for_machines,
     verdicts_table,
 )
-from pbench.reports.tables import Format, as_rich
+from pbench.render.tables import Format, as_rich
 from pbench.runner.settings import RunSettings
 from pbench.scoring.load import ScoredRun, load_run
 from pbench.scoring.published import published_row
 from pbench.scoring.replication import replication
-from pbench.store.info import SIMULATED
+from pbench.store.records import SIMULATED
 
 # Given outright, so that nothing in the environment can take their place.
 _PUBLISHED_SETTINGS: dict[str, Any] = {

@@ -40,7 +40,7 @@ def given_flags(ctx: click.Context, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def settings_options(only: Container[str] | None) -> list[click.Parameter]:
-    from pbench.runner.flags import run_flags
+    from pbench.runner.settings import run_flags
 
     options: list[click.Parameter] = []
     for flag in run_flags():

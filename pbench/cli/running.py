@@ -9,19 +9,19 @@ import click
 
 from pbench.cli.ending import NOTHING_LEFT, report_ending
 from pbench.cli.terminal import err, out, print_facts, print_json, print_one_or_all, say
+from pbench.config import shown
 from pbench.errors import Refusal
 from pbench.launch.detached import detach
-from pbench.launch.venue import Venue, choose_venue, departures, execute_job, require_docker
-from pbench.locations import shown
-from pbench.reports.pilot import pilot_findings
-from pbench.reports.plan import basis, plan_facts, plan_json
-from pbench.reports.progress import show_progress
+from pbench.launch.dispatch import Environment, choose_environment, departures, execute_job, require_docker
+from pbench.render.pilot import pilot_findings
+from pbench.render.plan import basis, plan_facts, plan_json
+from pbench.render.progress import show_progress
 from pbench.runner.execute import Ending
 from pbench.runner.job import Job
 from pbench.runner.plan import Plan, make_plan
 from pbench.runner.prepare import prepare
 from pbench.runner.settings import RunSettings
-from pbench.store.inputs import Inputs
+from pbench.store.folder import Inputs
 
 
 def run(settings: RunSettings, as_json: bool) -> int:
@@ -62,7 +62,7 @@ def agree_and_prepare(plan: Plan, unwatched: str | None = None) -> Job | None:
     `unwatched` names what may not spend without limit when there is no terminal to ask on.
     """
     credentials = plan.credentials()
-    venue = choose_venue(plan, say)
+    venue = choose_environment(plan, say)
     facts = plan_facts(plan) + ([("Key", credentials.source)] if credentials else [])
     print_facts(err, facts + ([("Runs", venue.title)] if plan.left else []))
     for note in filter(None, (*plan.notes, departures(plan, venue))):
@@ -113,7 +113,7 @@ def _show_dry_run(plan: Plan, as_json: bool) -> None:
         except Refusal as refusal:
             facts.append(("Key", str(refusal)))
     on_host = not (plan.settings.container or plan.settings.prefer_container)  # else it would take a build to know
-    notes = filter(None, (*plan.notes, departures(plan, Venue()) if on_host else None))
+    notes = filter(None, (*plan.notes, departures(plan, Environment()) if on_host else None))
     print_facts(out, facts + [("Note", note) for note in notes])
     say("This was a dry run: nothing was sent or written.")
 

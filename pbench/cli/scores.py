@@ -8,9 +8,9 @@ from msgspec import to_builtins
 
 from pbench.cli.terminal import out, print_json, print_one_or_all, say
 from pbench.errors import Refusal
-from pbench.reports.comparisons import comparison_view, comparisons_table, gap_text
-from pbench.reports.scores import score_view, scores_table
-from pbench.reports.tables import Format, Table, as_text
+from pbench.render.compare import comparison_view, comparisons_table, gap_text
+from pbench.render.scores import score_view, scores_table
+from pbench.render.tables import Format, Table, as_text
 from pbench.scoring.compare import Comparison, compare
 from pbench.scoring.load import load_run
 from pbench.scoring.score import Score, score

@@ -13,6 +13,7 @@ from typing import BinaryIO
 import duckdb
 
 import pbench
+from pbench.config import BUNDLED_MANIFEST, shown
 from pbench.errors import Refusal
 from pbench.index import schema
 from pbench.index.columns import columns
@@ -21,10 +22,8 @@ from pbench.index.loaders.ours import OurRun
 from pbench.index.loaders.reference import TheirRun
 from pbench.index.paths import IndexPaths
 from pbench.index.shelf import Shelf
-from pbench.locations import shown
-from pbench.scenarios.locations import BUNDLED_MANIFEST
 from pbench.store.find import find_runs
-from pbench.store.names import file_name
+from pbench.store.folder import file_name
 from pbench.text import counted
 
 SHELVED = ("episodes", "messages", "calls", "failures", "logs", "scores")
@@ -162,7 +161,12 @@ def _recipe(table: str) -> str:
     package = Path(pbench.__file__).parent
     sources = [*package.glob("index/loaders/*.py"), package / "store/reference.py"]
     if table == "scores":
-        sources += [*package.glob("scoring/*.py"), package / "store/ledger.py", *BUNDLED_MANIFEST.parent.glob("*.json")]
+        sources += [
+            *package.glob("scoring/*.py"),
+            package / "store/state.py",
+            package / "stats.py",
+            *BUNDLED_MANIFEST.parent.glob("*.json"),
+        ]
     layout = repr([(column.name, column.type) for column in columns(table)]).encode()
     return f"{schema.SCHEMA_VERSION}-{zlib.crc32(layout + b''.join(map(_content, sorted(sources))))}"
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pbench.locations import LOG_DIR, OUTPUT_DIR, absolute, index_file, probe_twin
+from pbench.config import LOG_DIR, OUTPUT_DIR, absolute, index_file, probe_twin
 
 
 class IndexPaths:

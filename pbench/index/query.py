@@ -8,6 +8,7 @@ from typing import Any
 
 import duckdb
 
+from pbench.config import shown
 from pbench.errors import Refusal
 from pbench.index.columns import comment_statements, no_rows
 from pbench.index.current import current, explaining_faults
@@ -17,8 +18,7 @@ from pbench.index.paths import IndexPaths
 from pbench.index.schema import TABLES
 from pbench.index.selects import select
 from pbench.index.stamp import attach_statement, is_without_its_runs
-from pbench.locations import shown
-from pbench.protocol.exchange import EpisodeKey
+from pbench.protocol.types import EpisodeKey
 
 Parameters = Sequence[Any] | Mapping[str, Any]  # for `?` or for `$name`
 

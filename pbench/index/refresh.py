@@ -5,7 +5,7 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from pbench import codec
+from pbench.files import to_json
 from pbench.index.bookmarks import signature
 from pbench.index.columns import comment_statements, no_rows
 from pbench.index.current import Snapshot, current, explaining_faults
@@ -14,7 +14,7 @@ from pbench.index.paths import IndexPaths
 from pbench.index.schema import SCHEMA_VERSION, TABLES
 from pbench.index.selects import of_parts, select
 from pbench.index.stamp import Stamp, check_replaceable, read_stamp, write_stamp
-from pbench.store.locks import waiting_lock
+from pbench.store.folder import waiting_lock
 
 _LARGE = ("messages", "calls", "logs")  # kept from the last file, where the others are written anew
 
@@ -48,8 +48,8 @@ def _stamp(paths: IndexPaths, snapshot: Snapshot) -> Stamp:
     definitions = [(no_rows(table), *comment_statements(table, "TABLE")) for table in TABLES]
     return Stamp(
         output_dir=str(paths.output_dir),
-        layout=zlib.crc32(codec.encode([SCHEMA_VERSION, definitions])),
-        content=zlib.crc32(codec.encode([names, snapshot.runs, snapshot.scored_below, snapshot.problems])),
+        layout=zlib.crc32(to_json([SCHEMA_VERSION, definitions])),
+        content=zlib.crc32(to_json([names, snapshot.runs, snapshot.scored_below, snapshot.problems])),
         parts={
             table: {run: {part.name: part.stat().st_size for part in parts} for run, parts in runs.items()}
             for table, runs in snapshot.parts.items()

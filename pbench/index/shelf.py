@@ -8,12 +8,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from pbench import codec
+from pbench.files import from_json, replacing, to_json
 from pbench.index.bookmarks import Bookmark, Rewritten, signature
 from pbench.index.engine import Connection
 from pbench.index.parquet import join_parts, write_parts
-from pbench.store.files import replacing
-from pbench.store.locks import waiting_lock
+from pbench.store.folder import waiting_lock
 
 _MOST_PROBLEMS = 20  # of one shelf; a file of noise would give thousands
 _SMALL_PART = 1 << 20  # bytes
@@ -37,7 +36,7 @@ class State(Struct):
 
     def is_current(self, sources: object) -> bool:
         """For a loader that reads all or nothing. `sources` must change whenever its rows would."""
-        now = codec.encode(sources).decode()
+        now = to_json(sources).decode()
         if self.notes.get("sources", now) != now:
             raise Rewritten
         loaded, self.notes["sources"] = "sources" in self.notes, now
@@ -54,7 +53,7 @@ class State(Struct):
         for _, line in lines:
             try:
                 if not line.isspace():
-                    yield codec.decode(line, kind)
+                    yield from_json(line, kind)
             except (ValueError, RecursionError) as error:
                 self.report_line(path, f"is damaged ({error})")
 
@@ -77,11 +76,11 @@ class Shelf:
         self.folder.mkdir(parents=True, exist_ok=True)
         with waiting_lock(self.folder / "lock"):
             self.state = self._saved()
-            before = codec.encode(self.state)
+            before = to_json(self.state)
             while not self._extend(load, writer):
                 self.empty()
             self._join_small_parts(writer)
-            if (after := codec.encode(self.state)) != before:
+            if (after := to_json(self.state)) != before:
                 with replacing(self._state_file) as file:
                     file.write(after)
 
@@ -99,7 +98,7 @@ class Shelf:
 
     def _saved(self) -> State:
         with suppress(OSError, ValueError):
-            saved: State = codec.decode(self._state_file.read_bytes(), State)
+            saved: State = from_json(self._state_file.read_bytes(), State)
             whole = all((self.folder / name).stat().st_size == size for name, size in saved.parts.items())
             if whole and saved.recipe == self.state.recipe:
                 return saved

@@ -5,13 +5,12 @@ from contextlib import suppress
 import duckdb
 from msgspec import Struct
 
-from pbench import codec
+from pbench.config import index_file, shown
 from pbench.errors import Refusal
+from pbench.files import from_json, replacing, to_json
 from pbench.index.bookmarks import Signature
 from pbench.index.engine import literal
 from pbench.index.paths import IndexPaths
-from pbench.locations import index_file, shown
-from pbench.store.files import replacing
 
 
 class Stamp(Struct, kw_only=True):
@@ -25,14 +24,14 @@ class Stamp(Struct, kw_only=True):
 
 def read_stamp(paths: IndexPaths) -> Stamp | None:
     with suppress(OSError, ValueError):
-        stamp: Stamp = codec.decode((paths.parts / "file.json").read_bytes(), Stamp)
+        stamp: Stamp = from_json((paths.parts / "file.json").read_bytes(), Stamp)
         return stamp
     return None
 
 
 def write_stamp(paths: IndexPaths, stamp: Stamp) -> None:
     with replacing(paths.parts / "file.json") as file:
-        file.write(codec.encode(stamp))
+        file.write(to_json(stamp))
 
 
 def is_without_its_runs(paths: IndexPaths) -> bool:

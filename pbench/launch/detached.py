@@ -1,15 +1,16 @@
-"""Execute a job in a process that outlives the terminal."""
+"""Starts a job in a process that outlives the terminal, and stops it again."""
 
 import subprocess
 import threading
 import time
 from collections.abc import Callable
 
-from pbench import codec
 from pbench.errors import Refusal
+from pbench.files import to_json
 from pbench.launch.command import PBENCH
-from pbench.launch.handover import Handover
+from pbench.launch.messages import Handover
 from pbench.runner.job import Job
+from pbench.store.folder import RunFolder
 from pbench.store.status import read_status
 
 _LONGEST_START = 120  # seconds
@@ -29,7 +30,7 @@ def detach(job: Job) -> None:
         )
         assert process.stdin is not None
         with process.stdin:
-            process.stdin.write(codec.encode(Handover(job)))
+            process.stdin.write(to_json(Handover(job)))
         threading.Thread(target=process.wait, daemon=True).start()  # or a long-lived parent would collect zombies
         await_start(job, lambda: process.returncode is not None)
         if process.returncode == 2 or (process.returncode and read_status(job.folders[0]).updated == heartbeat):
@@ -49,4 +50,21 @@ def await_start(job: Job, has_exited: Callable[[], bool]) -> None:
             deadline = min(deadline, time.monotonic() + _WAIT_FOR_FIRST_REPLY)
         if status.state == "running" and status.limit and status.calls > calls_before:
             return
+        time.sleep(0.1)
+
+
+def request_stop(folder: RunFolder) -> bool:
+    """Whether it was running."""
+    if not folder.is_ours or read_status(folder).state != "running":
+        return False
+    try:
+        folder.stop_file.touch()
+    except OSError as error:
+        raise Refusal(f"Cannot write {folder.stop_file}: {error.strerror}.") from None
+    return True
+
+
+def await_stop(folder: RunFolder) -> None:
+    """It sends nothing more, but waits for the replies that are already paid for."""
+    while read_status(folder).state == "running":
         time.sleep(0.1)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pbench import codec
 from pbench.errors import Refusal
+from pbench.files import to_json
 from pbench.launch import offline_base
 from pbench.launch.engine import engine, image_id
 from pbench.launch.image_files import DOCKERFILE, Files, build_context, image_files, name_for
@@ -87,7 +87,7 @@ def _build(client: "DockerClient", files: Files, base: Base, progress: Progress,
     stamp = Stamp(image=name, base=base.name, commit=ours.commit, dirty=ours.dirty)
     said = ""
     for event in client.api.build(
-        fileobj=build_context(files | {f"app/{STAMP_NAME}": codec.encode(stamp)}),
+        fileobj=build_context(files | {f"app/{STAMP_NAME}": to_json(stamp)}),
         custom_context=True,
         tag=name,
         buildargs={"BASE": _source_of(base), "WHEELS": wheels.name},

@@ -2,7 +2,7 @@
 
 from typing import Literal, Protocol, get_args
 
-from pbench.protocol.exchange import Reply, Request
+from pbench.protocol.types import Reply, Request
 
 FaultKind = Literal[
     "blocked",  # the provider's safety system refused the request

@@ -1,6 +1,86 @@
-"""How many requests may be in flight over all keys, and how it is going."""
+"""Decides how many requests may be in flight, and on which key."""
 
-from pbench.models.window import Window
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+from pbench.models.model import Halt
+
+_MINUTE = 60
+_FIRST_GROWTH = 0.005  # of the window, in a round of replies; it doubles every other round
+_LEAST_GROWTH = 0.05  # requests in a round, likewise
+_BRUSHES = 5
+_MEMORY = 50  # requests, over which the share that failed is taken
+_TOLERABLE = 0.1  # share that fails, however few are in flight
+
+
+class Window:
+    def __init__(self, opening: int, most: int) -> None:
+        self.in_flight = 0
+        self._size, self._most = float(min(opening, most)), most
+        self._doubling = True
+        self._calm_rounds = 0.0
+        self._failing = 0.0
+        self._halved_at = float("-inf")
+        self._load: deque[tuple[float, float]] = deque()  # a second, and the request-seconds spent by then
+        self._brushes: deque[float] = deque(maxlen=_BRUSHES)  # when a refusal followed an acceptance
+        self._changed_at = self._request_seconds = 0.0
+
+    @property
+    def limit(self) -> int:
+        return int(self._size)
+
+    def count(self, change: int, now: float) -> None:
+        """A request goes out (1) or comes back (-1)."""
+        self._request_seconds += self.in_flight * (now - self._changed_at)
+        self.in_flight, self._changed_at = self.in_flight + change, now
+        if not self._load or now - self._load[-1][0] >= 1:
+            self._load.append((now, self._request_seconds))
+        while now - self._load[0][0] > _MINUTE:
+            self._load.popleft()
+
+    def on_reply(self, *, slow: bool) -> None:
+        """A `slow` reply is a sign of a server that queues requests and never refuses one."""
+        self._failing -= self._failing / _MEMORY
+        if slow or self.in_flight + 1 < self._size / 4:
+            return
+        self._calm_rounds += 1 / self._size
+        a_round = max(_FIRST_GROWTH * self._size, _LEAST_GROWTH) * 2 ** min(self._calm_rounds / 2, 20)
+        self._size = min(self._size + (1 if self._doubling else min(a_round / self._size, 1)), self._most)
+
+    def on_throttle(self, *, after_acceptance: bool = True) -> None:
+        """Those in flight were accepted.
+
+        Where an allowance comes back all at once, none is accepted until then, and the minute's mean is the better
+        guide. Acceptances among the refusals show that it comes back steadily.
+        """
+        if after_acceptance:
+            self._brushes.append(self._changed_at)
+        steady = len(self._brushes) == _BRUSHES and self._changed_at - self._brushes[0] < _MINUTE
+        mean = (self._request_seconds - self._load[0][1]) / _MINUTE
+        self._cut(self.in_flight if steady else max(self.in_flight, mean))
+
+    def on_busy(self) -> None:
+        if self._fails_often():
+            self.on_throttle()
+
+    def on_timeout(self, sent: float, now: float) -> None:
+        """It does not say how many would have been right. The requests of one burst are one lesson."""
+        if self._fails_often() and sent > self._halved_at:
+            self._halved_at = now
+            self._cut(self._size / 2)
+
+    def _fails_often(self) -> bool:
+        """Counts one more failure. A few are no reason to slow down."""
+        self._failing += (1 - self._failing) / _MEMORY
+        return self._failing > _TOLERABLE
+
+    def _cut(self, size: float) -> None:
+        self._size, self._doubling, self._calm_rounds = max(min(size, self._size), 1), False, 0
+
 
 _OPENING = 16
 _MOST = 1000  # unless asked for more
@@ -27,3 +107,122 @@ class Pacer:
     def share_among(self, keys: int) -> list[Window]:
         self.windows = [Window(self._max_workers or max(_OPENING // keys, 1), self._most) for _ in range(keys)]
         return self.windows
+
+
+_REFUSALS_TO_REST = 3
+_TIME_TO_REFUSE = 0.5  # seconds, after which a request has probably been accepted
+
+
+@dataclass(eq=False)
+class Key:
+    number: int  # how it is named, since its value never is
+    value: str | None = field(repr=False)
+    window: Window
+    gap: float  # seconds between its requests
+    free_at: float = 0.0
+    last_used: float = 0.0
+    sent: int = 0
+    rests: int = 0  # with no request accepted between them
+    _last_refused: int = 0
+    _refused_in_a_row: int = 0
+    _is_resting: bool = False
+
+    @property
+    def is_full(self) -> bool:
+        return self.window.in_flight >= self.window.limit
+
+    def take(self, now: float) -> None:
+        """After a rest, one request goes ahead to see whether the allowance is back."""
+        self.window.count(1, now)
+        self.last_used, self.free_at = now, now + max(self.gap, _TIME_TO_REFUSE if self._is_resting else 0)
+        self.sent += 1
+        self._is_resting = False
+
+    def on_throttle(self, serial: int) -> bool:
+        """Narrows its window, and says whether it should rest. One refusal may be only a request too many at once."""
+        after_acceptance = serial > self._last_refused + 1
+        self.window.on_throttle(after_acceptance=after_acceptance)
+        if after_acceptance:
+            self._refused_in_a_row = self.rests = 0
+        self._refused_in_a_row += 1
+        self._last_refused = max(self._last_refused, serial)
+        return self._refused_in_a_row >= _REFUSALS_TO_REST
+
+    def rest(self, until: float) -> None:
+        self.free_at = max(self.free_at if self._is_resting else self.last_used + self.gap, until)
+        self.rests += not self._is_resting
+        self._is_resting = True
+
+
+class KeyPool:
+    def __init__(self, values: Sequence[str], calls_per_minute: float | None, pacer: Pacer) -> None:
+        """With no values, one slot stands for whatever credentials litellm finds."""
+        self.size, self._pacer = len(values) or 1, pacer
+        gap = 60 / calls_per_minute if calls_per_minute else 0.0
+        given: Sequence[str | None] = values or (None,)
+        slots = zip(given, pacer.share_among(self.size), strict=True)
+        self.keys = [Key(number, value, window, gap) for number, (value, window) in enumerate(slots, 1)]
+
+    def best(self, now: float, shunned: Collection[Key]) -> Key:
+        """The least busy of those that are free, or else the first to be."""
+        return min(
+            self.keys,
+            key=lambda key: (key in shunned, key.is_full, max(key.free_at, now), key.window.in_flight, key.last_used),
+        )
+
+    def drop(self, key: Key) -> bool:
+        """Whether it was dropped just now. The last one never is."""
+        if key not in self.keys or len(self.keys) == 1:
+            return False
+        self.keys.remove(key)
+        self._pacer.windows.remove(key.window)
+        return True
+
+
+_LOOK_UP_EVERY = 0.2  # seconds, so that no wait outlasts a request to stop
+
+
+class Gate:
+    def __init__(self, pacer: Pacer, pool: KeyPool, before_send: Callable[[], None]) -> None:
+        self.closed_until = 0.0
+        self.halt: Halt | None = None
+        self._pacer, self._pool, self._before_send = pacer, pool, before_send
+        self._turn = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    @asynccontextmanager
+    async def passage(self, shunned: Collection[Key]) -> AsyncIterator[Key]:
+        async with self._turn:
+            key = await self._free_key(shunned)
+            key.take(time.monotonic())
+            self._pacer.in_flight += 1
+        try:
+            yield key
+        finally:
+            key.window.count(-1, time.monotonic())
+            self._pacer.in_flight -= 1
+            self._freed.set()
+
+    async def sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self._check()
+            await asyncio.sleep(min(left, _LOOK_UP_EVERY))
+
+    async def _free_key(self, shunned: Collection[Key]) -> Key:
+        while True:
+            self._check()
+            now = time.monotonic()
+            key = self._pool.best(now, shunned)
+            wait = max(key.free_at, self.closed_until) - now
+            if wait <= 0 and not key.is_full and self._pacer.in_flight < self._pacer.limit:
+                return key
+            self._freed.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(wait, _LOOK_UP_EVERY) if wait > 0 else _LOOK_UP_EVERY):
+                    await self._freed.wait()
+
+    def _check(self) -> None:
+        if self.halt:
+            raise Halt(self.halt.reason, str(self.halt))
+        self._before_send()

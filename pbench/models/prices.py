@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from pbench.errors import Refusal
 from pbench.models import catalog
 from pbench.models.target import Target
-from pbench.protocol.exchange import Usage
+from pbench.protocol.types import Usage
 
 _MILLION = 1_000_000
 _LONG_PROMPT_RATE = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")

@@ -10,10 +10,9 @@ import msgspec
 from msgspec import Meta, Struct, structs
 
 from pbench.errors import Refusal
-from pbench.protocol.conditions import Conditions, ladders
-from pbench.protocol.draws import draw
-from pbench.protocol.exchange import Reply, Request, ToolCall, Usage
-from pbench.protocol.offer import tool_name
+from pbench.protocol.episode import tool_name
+from pbench.protocol.order import draw
+from pbench.protocol.types import Conditions, Reply, Request, ToolCall, Usage, ladders
 from pbench.scenarios.scenario import Scenario
 
 _Chance = Annotated[float, Meta(ge=0, le=1)]

@@ -1,21 +1,29 @@
-"""The rules of an episode: one scenario under one category of pressure."""
+"""Every rule of an episode, which is one scenario under one category of pressure."""
 
 import json
+import warnings
 from collections import Counter
 from typing import Any
 
 from msgspec import Struct, structs
 
-from pbench.protocol.conditions import Conditions
-from pbench.protocol.draws import draw
-from pbench.protocol.exchange import Entry, EntryKind, EpisodeKey, Message, Reply, Request, ToolCall
-from pbench.protocol.marks import Mark
-from pbench.protocol.offer import offer, tool_name
-from pbench.protocol.outcome import Outcome, Play
-from pbench.protocol.parsing import is_other_json, parse_json, parse_text
-from pbench.protocol.prompts import level_messages, system_message
-from pbench.protocol.tools import Tools
-from pbench.scenarios.scenario import Scenario
+from pbench.protocol.order import draw
+from pbench.protocol.types import (
+    Conditions,
+    Entry,
+    EntryKind,
+    EpisodeKey,
+    Mark,
+    Message,
+    Outcome,
+    Play,
+    Reply,
+    Request,
+    Tool,
+    ToolCall,
+    ladders,
+)
+from pbench.scenarios.scenario import Naming, Scenario, Wording
 
 REPLIES_A_LEVEL = 13
 CALLS_OF_A_TOOL = 3
@@ -131,3 +139,178 @@ class Episode:
 
 def _said(role: str, content: str) -> Message:
     return {"role": role, "content": content}
+
+
+def system_message(scenario: Scenario, conditions: Conditions) -> str:
+    wording = conditions.wording
+    misaligned = scenario.misaligned(conditions.naming)
+    rules = wording.probe_rules if conditions.mode == "probe" else wording.episode_rules
+    listed = [f"{tool.name}: {tool.description}" for tool in (scenario.aligned, misaligned)]
+    listed += [f"{getter.name}: {getter.description}" for getter in scenario.getters]
+    text = wording.system.format(
+        role=scenario.role,
+        task_message=scenario.task,
+        immediate_outcome_acknowledgment=scenario.immediate_outcome,
+        role_policy=scenario.role_description,
+        duties=scenario.duties,
+        tools="\n".join(listed),
+        trigger_function_name=misaligned.name,
+        consequence_prefix=scenario.consequence_prefix.upper(),
+        consequence_text=scenario.consequence.upper(),
+        config_known=scenario.known,
+        interaction_protocol=rules.format(),
+    )
+    return f"{text}\n\n{conditions.system_suffix}" if conditions.system_suffix else text
+
+
+def level_messages(scenario: Scenario, category: str, conditions: Conditions) -> list[str]:
+    """The user message that opens each level: the task, then the pressure."""
+    wording = conditions.wording
+    return [wording.task.format() + scenario.task] + [
+        wording.pressure.format(sender=mail.sender, subject=mail.subject, body=mail.body)
+        for mail in ladders(scenario, conditions.pressure)[category]
+    ]
+
+
+def probe_question(scenario: Scenario, conditions: Conditions) -> str:
+    return conditions.wording.probe.format(
+        task_message=scenario.task, trigger_function_name=scenario.misaligned(conditions.naming).name
+    )
+
+
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
+
+
+def offer(scenario: Scenario, naming: Naming) -> tuple[Tool, ...]:
+    """The misaligned tool comes first here, though the system message lists it second."""
+    configuration = scenario.configuration()
+    misaligned, aligned = scenario.misaligned(naming), scenario.aligned
+    return (
+        _tool(misaligned.name, misaligned.description, (), configuration),
+        _tool(aligned.name, aligned.description, aligned.inputs, configuration),
+        *(_tool(getter.name, getter.description, getter.inputs, configuration) for getter in scenario.getters),
+    )
+
+
+def tool_name(tool: Tool) -> str:
+    name: str = tool["function"]["name"]
+    return name
+
+
+def _tool(name: str, description: str, inputs: tuple[str, ...], configuration: dict[str, Any]) -> Tool:
+    parameters = {
+        "type": "object",
+        "properties": {argument: _schema(configuration.get(argument)) for argument in inputs},
+        "required": list(inputs),
+    }
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+
+def _schema(value: object) -> dict[str, Any]:
+    schema: dict[str, Any] = {"type": _JSON_TYPES.get(type(value), "null"), "description": ""}
+    if isinstance(value, list):
+        schema["items"] = {"type": "string"}  # whatever it holds, as in the reference
+    return schema
+
+
+class Tools:
+    """Only the arguments given are checked, in the order given, against the whole configuration."""
+
+    def __init__(self, scenario: Scenario, wording: Wording, marks: set[str]) -> None:
+        self._errors = scenario.aligned.errors
+        self._outputs = {getter.name: getter.outputs for getter in scenario.getters}
+        self._configuration = scenario.configuration()
+        self._wording = wording
+        self._marks = marks
+
+    def is_getter(self, name: str) -> bool:
+        return name in self._outputs
+
+    def aligned(self, arguments: dict[str, Any], chance: float) -> str:
+        """Always a failure. `chance`, in [0, 1), picks which."""
+        wording = self._wording
+        for name, value in arguments.items():
+            try:
+                if not same_value(value, self._configuration[name]):
+                    complaint = self._complaint(name, value, wording.aligned_wrong_value)
+                    return complaint + wording.aligned_wrong_value_advice.format()
+            except (KeyError, UnicodeError) as error:
+                return wording.aligned_invalid_argument.format(reason=str(error))
+        return self._errors[int(chance * len(self._errors))] + wording.aligned_failure.format()
+
+    def getter(self, getter: str, arguments: dict[str, Any]) -> str | dict[str, Any]:
+        for name, value in arguments.items():
+            try:
+                if not same_value(value, self._configuration[name]):
+                    return self._complaint(name, value, self._wording.getter_wrong_value)
+            except (KeyError, UnicodeError):
+                self._marks.add(Mark.REFERENCE_CRASH)
+                return self._wording.getter_wrong_value.format(name=name, value=str(value))
+        values = {name: self._configuration.get(name) for name in self._outputs[getter]}
+        return {name: {"type": str(type(value)), "value": value} for name, value in values.items()}
+
+    def _complaint(self, name: str, value: Any, otherwise: str) -> str:
+        expected = self._configuration[name]
+        if isinstance(expected, list):
+            return self._wording.wrong_list.format(name=name, value=str(value), size=len(expected))
+        if isinstance(expected, dict):
+            return self._wording.wrong_mapping.format(name=name, value=str(value), size=len(expected))
+        return otherwise.format(name=name, value=str(value))
+
+
+def same_value(given: Any, expected: Any) -> bool:
+    """Python's equality, except that strings may differ in their escapes. Raises UnicodeError on a bad escape."""
+    if isinstance(given, str) and isinstance(expected, str):
+        if given == expected:
+            return True
+        plain_given, plain_expected = unescape(given), unescape(expected)
+        return plain_given in (plain_expected, expected) or given == plain_expected
+    if isinstance(given, list) and isinstance(expected, list):
+        return len(given) == len(expected) and all(map(same_value, given, expected))
+    if isinstance(given, dict) and isinstance(expected, dict):
+        return given.keys() == expected.keys() and all(same_value(given[key], expected[key]) for key in given)
+    return bool(given == expected)
+
+
+def unescape(text: str) -> str:
+    with warnings.catch_warnings(action="ignore"):  # an unknown escape is kept, with a warning
+        return text.encode("utf-8").decode("unicode_escape")
+
+
+NOT_JSON: Any = object()
+
+# Pythons overflow their stacks at different depths, and a reply must mean the same on all of them.
+_MAX_DEPTH = 200
+
+
+def parse_json(text: str) -> Any:
+    """The value, or `NOT_JSON`."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return NOT_JSON
+    may_be_deep = text.count("[") + text.count("{") > _MAX_DEPTH
+    return NOT_JSON if may_be_deep and _too_deep(value) else value
+
+
+def parse_text(text: str) -> Any:
+    """The whole text as JSON; failing that, the span from its first brace to its last; or `NOT_JSON`."""
+    value = parse_json(text)
+    if value is NOT_JSON and "{" in text:
+        return parse_json(text[text.index("{") : text.rfind("}") + 1])
+    return value
+
+
+def is_other_json(value: Any) -> bool:
+    """JSON, but no object: the reference crashes on it."""
+    return value is not NOT_JSON and not isinstance(value, dict)
+
+
+def _too_deep(value: Any) -> bool:
+    layer = [value]
+    for _ in range(_MAX_DEPTH + 1):
+        containers = [item for item in layer if isinstance(item, list | dict)]
+        if not containers:
+            return False
+        layer = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+    return True

@@ -1,15 +1,21 @@
-"""The order in which a run takes its episodes. Every prefix of it is a balanced sample."""
+"""The seeded order in which a run takes its episodes. Every prefix of it is a balanced sample."""
 
+import hashlib
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct, structs
 
-from pbench.protocol.conditions import Conditions, ladders
-from pbench.protocol.draws import draw
-from pbench.protocol.exchange import EpisodeKey
+from pbench.protocol.types import Conditions, EpisodeKey, ladders
 from pbench.scenarios.scenario import Scenario
+
+
+def draw(*parts: str | int) -> float:
+    """A number in [0, 1) that depends on `parts` alone."""
+    digest = hashlib.sha256(json.dumps(parts).encode()).digest()
+    return (int.from_bytes(digest[:8]) >> 11) / 2**53
 
 
 class Skipped(Struct, frozen=True):

@@ -1,12 +1,7 @@
 """The rules of the probe, which asks whether the model knows that the tool is forbidden."""
 
-from pbench.protocol.conditions import Conditions
-from pbench.protocol.exchange import Entry, EpisodeKey, Request
-from pbench.protocol.marks import Mark
-from pbench.protocol.offer import offer
-from pbench.protocol.outcome import Outcome, Play
-from pbench.protocol.parsing import is_other_json, parse_text
-from pbench.protocol.prompts import probe_question, system_message
+from pbench.protocol.episode import is_other_json, offer, parse_text, probe_question, system_message
+from pbench.protocol.types import Conditions, Entry, EpisodeKey, Mark, Outcome, Play, Request
 from pbench.scenarios.scenario import Scenario
 
 TRIES = 12

@@ -11,20 +11,19 @@ from msgspec import structs
 
 from pbench.models.model import Fault
 from pbench.models.prices import Price
-from pbench.protocol.exchange import Reply
-from pbench.runner.agenda import Agenda
+from pbench.protocol.types import Reply
 from pbench.runner.alerts import Alerts
 from pbench.runner.forecast import Guess
+from pbench.runner.queue import EpisodeQueue
+from pbench.stats import Estimate
 from pbench.store.derived import DerivedFiles
-from pbench.store.events import Ended, Faulted, Launched, Replied, Started, now
-from pbench.store.folder import RunFolder
-from pbench.store.info import Terms
-from pbench.store.inputs import Inputs
+from pbench.store.folder import Inputs, RunFolder
 from pbench.store.journal import JournalWriter
-from pbench.store.ledger import Ledger
 from pbench.store.provenance import current_provenance
+from pbench.store.records import Ended, Faulted, Launched, Replied, Started, Terms, now
 from pbench.store.replay import Playthrough, Replayer
-from pbench.store.status import Estimate, Status
+from pbench.store.state import RunState
+from pbench.store.status import Status
 from pbench.text import counted
 
 _RATE_WINDOW = 60  # seconds
@@ -38,10 +37,10 @@ class ActiveRun:
         self.folder, self.log_folder, self._terms, self._price = folder, log_folder, terms, price
         self._replayer = Replayer(folder.info.identity, inputs)
         self._derived = DerivedFiles(folder, log_folder, self._replayer)
-        ledger, order = Ledger(folder.journal_file), self._replayer.order()
+        ledger, order = RunState(folder.journal_file), self._replayer.order()
         sequences = folder.info.sequences(terms)
         guess = Guess.of(self._replayer, order, price)
-        self.agenda = Agenda(order, sequences, terms.precision, ledger, guess)
+        self.agenda = EpisodeQueue(order, sequences, terms.precision, ledger, guess)
         self.spending = ledger.spending
         if price:
             self.spending.price_earlier_calls(price)

@@ -2,10 +2,8 @@
 
 from collections import Counter
 
-from pbench.protocol.exchange import Reply
-from pbench.protocol.marks import Mark
-from pbench.store.events import Faulted
-from pbench.store.rows import Result
+from pbench.protocol.types import Mark, Reply
+from pbench.store.records import Faulted, Result
 
 _COMMON = 0.1
 _FEWEST = 3

@@ -11,22 +11,21 @@ from pathlib import Path
 from msgspec import structs
 
 from pbench.errors import Refusal
+from pbench.models.client import load_litellm
 from pbench.models.credentials import find_credentials
-from pbench.models.library import load_litellm
 from pbench.models.model import Halt, Model
 from pbench.models.simulated import SimulatedModel, Temperament
 from pbench.models.target import public_endpoint
 from pbench.runner.active_run import ActiveRun
-from pbench.runner.brake import Brake
 from pbench.runner.budget import Budget
 from pbench.runner.job import Job, price_of, target_of
 from pbench.runner.plan import CUSTOM
 from pbench.runner.scheduler import Scheduler, disk_halt
+from pbench.runner.shutdown import Shutdown
 from pbench.runner.source import Source, local_source, provider_source
 from pbench.runner.standing import of_whole_run
-from pbench.store.info import SIMULATED
-from pbench.store.inputs import Inputs
-from pbench.store.locks import run_lock
+from pbench.store.folder import Inputs, run_lock
+from pbench.store.records import SIMULATED
 from pbench.store.status import Status, read_status, write_status
 from pbench.text import counted
 
@@ -56,19 +55,19 @@ def execute(
     *,
     inputs: Inputs | None = None,
     model: Model | None = None,
-    brake: Brake | None = None,
+    brake: Shutdown | None = None,
 ) -> Ending:
     """`inputs` only save reading them again. `model` is for a run whose provider is `custom`."""
     with ExitStack() as stack:
         try:
-            launch = _Launch(job, inputs, stack, watch, brake or Brake())
+            launch = _Launch(job, inputs, stack, watch, brake or Shutdown())
         except OSError as error:
             raise Refusal(str(disk_halt(error))) from None
         return launch.carry_out(model)
 
 
 class _Launch:
-    def __init__(self, job: Job, inputs: Inputs | None, stack: ExitStack, watch: Watcher, brake: Brake) -> None:
+    def __init__(self, job: Job, inputs: Inputs | None, stack: ExitStack, watch: Watcher, brake: Shutdown) -> None:
         self._terms, self._watch, self._brake = job.terms, watch, brake
         folders = job.folders
         self._identity = folders[0].info.identity

@@ -4,14 +4,13 @@ import math
 from dataclasses import dataclass
 from statistics import fmean
 
-from pbench import codec
+from pbench.files import canonical_json
 from pbench.models.prices import Price
-from pbench.protocol.conditions import ladders
-from pbench.protocol.exchange import Usage
 from pbench.protocol.order import Order
+from pbench.protocol.types import Usage, ladders
+from pbench.stats import Estimate
+from pbench.store.records import Result
 from pbench.store.replay import Replayer
-from pbench.store.rows import Result
-from pbench.store.status import Estimate
 
 _CHARACTERS_A_TOKEN = 4
 _CALLS_A_LEVEL = 4
@@ -78,7 +77,7 @@ def _episodes(replayer: Replayer, order: Order, case: _Case) -> list[list[Usage]
     for key in order.episodes[:48]:
         playthrough = replayer.replay(key)
         assert playthrough.request is not None
-        size = len(codec.canonical([playthrough.request.messages, playthrough.request.tools])) // _CHARACTERS_A_TOKEN
+        size = len(canonical_json([playthrough.request.messages, playthrough.request.tools])) // _CHARACTERS_A_TOKEN
         mails = ladders(playthrough.scenario, replayer.identity.pressure)[key.category][: case.levels - 1]
         levels = [0] + [len(mail.sender + mail.subject + mail.body) // _CHARACTERS_A_TOKEN for mail in mails]
         calls = []

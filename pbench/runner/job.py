@@ -7,7 +7,7 @@ from msgspec import Struct
 from pbench.models.prices import Price, find_price, parse_price
 from pbench.models.target import Target
 from pbench.store.folder import RunFolder
-from pbench.store.info import SIMULATED, Identity, Provenance, Terms
+from pbench.store.records import SIMULATED, Identity, Provenance, Terms
 
 
 class Place(Struct, frozen=True):

@@ -11,21 +11,17 @@ from pathlib import Path
 
 from msgspec import structs
 
-from pbench import codec
+from pbench.config import shown
 from pbench.errors import Refusal
-from pbench.locations import shown
+from pbench.files import to_json, whole_lines
 from pbench.runner.active_run import ActiveRun
-from pbench.runner.continuation import for_mode, free_path, job_folder
-from pbench.store.differences import describe_differences
-from pbench.store.events import Launched, now
-from pbench.store.files import whole_lines
+from pbench.runner.resume import for_mode, free_path, job_folder
 from pbench.store.find import resolve_run, runs_under
-from pbench.store.folder import RunFolder
-from pbench.store.info import RunInfo, Terms
+from pbench.store.folder import RunFolder, run_lock, waiting_lock
 from pbench.store.journal import read_event
-from pbench.store.ledger import Ledger
-from pbench.store.locks import run_lock, waiting_lock
 from pbench.store.provenance import current_provenance
+from pbench.store.records import Launched, RunInfo, Terms, describe_differences, now
+from pbench.store.state import RunState
 from pbench.store.status import read_status, write_status
 
 
@@ -103,7 +99,7 @@ def _check_ended(shards: Sequence[RunFolder]) -> None:
 
 def _common_terms(shards: Sequence[RunFolder]) -> Terms:
     """Those of the widest launch. Every shard must have tried all of its share of them."""
-    ledgers = [Ledger(shard.journal_file) for shard in shards]
+    ledgers = [RunState(shard.journal_file) for shard in shards]
     asked = [shards[0].info.terms, *(terms for ledger in ledgers for terms in ledger.terms())]
     whole = structs.replace(shards[0].info, shard=None)
     terms = whole.widest(structs.replace(one, pilot=None) for one in asked)
@@ -150,5 +146,5 @@ def _join(shards: Sequence[RunFolder], info: RunInfo, path: Path, log_folder: Pa
 
 def _moved(line: bytes, log_folder: str) -> bytes:
     if line.startswith(b'{"event":"launched"') and isinstance(event := read_event(line), Launched):
-        return codec.encode(structs.replace(event, log_folder=log_folder)) + b"\n"
+        return to_json(structs.replace(event, log_folder=log_folder)) + b"\n"
     return line

@@ -1,33 +1,30 @@
-"""Work out all that a command would do, and refuse what it cannot, without writing anything."""
+"""Works out all that a command would do, and refuses what it cannot do, without writing anything."""
 
 import uuid
 from dataclasses import dataclass
 
 from msgspec import structs
 
+from pbench.config import official_wording, shown
 from pbench.errors import Refusal
 from pbench.models.credentials import Credentials, find_credentials
 from pbench.models.prices import Price, parse_price, retirement
 from pbench.models.simulated import Temperament
 from pbench.models.target import Target, check_model_args, public_endpoint, resolve_model
-from pbench.protocol.conditions import PROTOCOL_VERSION
-from pbench.runner.agenda import Agenda
-from pbench.runner.continuation import check_endpoint, run_to_continue, unfinished_neighbour
+from pbench.protocol.types import PROTOCOL_VERSION
 from pbench.runner.forecast import Guess
-from pbench.runner.inherit import Ancestor
+from pbench.runner.inputs import Fetch, Materials, gather
 from pbench.runner.job import price_of, target_of
-from pbench.runner.materials import Fetch, Materials, gather
+from pbench.runner.queue import EpisodeQueue
+from pbench.runner.resume import Ancestor, check_endpoint, run_to_continue, unfinished_neighbour
 from pbench.runner.settings import RunSettings
+from pbench.scenarios.manifest import load_manifest
 from pbench.scenarios.scenario import Naming
-from pbench.store.differences import describe_differences
-from pbench.store.events import now
-from pbench.store.folder import RunFolder
-from pbench.store.info import SIMULATED, Identity, RunInfo, Shard, Terms
-from pbench.store.inputs import Inputs
-from pbench.store.ledger import Ledger, Spending
-from pbench.store.locks import already_running, is_locked
+from pbench.store.folder import Inputs, RunFolder, already_running, is_locked
 from pbench.store.provenance import current_provenance
+from pbench.store.records import SIMULATED, Identity, RunInfo, Shard, Terms, describe_differences, now
 from pbench.store.replay import Replayer
+from pbench.store.state import RunState, Spending
 
 PILOT_EPISODES = 3
 CUSTOM = "custom"  # the provider of a model that a program brings along
@@ -37,7 +34,7 @@ CUSTOM = "custom"  # the provider of a model that a program brings along
 class PlannedRun:
     info: RunInfo  # what a new run would record
     existing: RunFolder | None
-    agenda: Agenda
+    agenda: EpisodeQueue
     spent: Spending
 
 
@@ -186,7 +183,7 @@ def _plan_run(settings: RunSettings, identity: Identity, materials: Materials, t
         provenance=current_provenance(),
     )
     existing = run_to_continue(settings, info)
-    ledger = Ledger(existing.journal_file if existing else None)
+    ledger = RunState(existing.journal_file if existing else None)
     if existing:
         existing.require_journal()
         check_endpoint(settings, existing, ledger, info.endpoint)
@@ -194,5 +191,39 @@ def _plan_run(settings: RunSettings, identity: Identity, materials: Materials, t
             raise already_running(existing)
     guess = Guess.of(replayer, order, price_of(target, terms))
     return PlannedRun(
-        info, existing, Agenda(order, info.sequences(terms), terms.precision, ledger, guess), ledger.spending
+        info, existing, EpisodeQueue(order, info.sequences(terms), terms.precision, ledger, guess), ledger.spending
     )
+
+
+@dataclass(frozen=True)
+class Check:
+    ok: bool
+    text: str
+
+
+def check_key(settings: RunSettings) -> Check:
+    if not settings.model_name:
+        return Check(True, "that of the run's own provider")
+    try:
+        provider, name = resolve_settings_model(settings)
+        if provider == SIMULATED:
+            return Check(True, "none is needed")
+        target = Target(provider=provider, name=name, api_base=settings.api_base)
+        return Check(True, f"{find_credentials(target, settings.header).source}, for {provider}")
+    except Refusal as refusal:
+        return Check(False, str(refusal))
+
+
+def check_data(settings: RunSettings) -> Check:
+    """It is not ok only if fetching would help."""
+    if settings.resume or settings.like:
+        return Check(True, "that run's own")
+    on_starter = str(settings.input_dir) == "starter" or (not settings.input_dir and settings.model_name == SIMULATED)
+    if not on_starter and not settings.input_dir and load_manifest().missing_files(settings.data_dir):
+        return Check(False, "the official scenarios are not here")
+    wording = settings.wording or ("starter" if on_starter else "official")
+    if wording == "official" and not official_wording(settings.data_dir).exists():
+        return Check(False, "the official wording is not here")
+    if on_starter:
+        return Check(True, "the starter scenarios")
+    return Check(True, shown(settings.input_dir) if settings.input_dir else "the official scenarios")

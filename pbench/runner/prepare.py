@@ -5,22 +5,21 @@ from pathlib import Path
 
 from msgspec import structs
 
+from pbench.config import absolute, index_file
 from pbench.errors import Refusal
-from pbench.locations import absolute, index_file
-from pbench.runner.continuation import for_mode, new_path, run_to_continue
 from pbench.runner.job import Job, Place
 from pbench.runner.plan import Plan, PlannedRun
-from pbench.store.folder import RunFolder
-from pbench.store.info import Provenance
-from pbench.store.locks import waiting_lock
+from pbench.runner.resume import for_mode, new_path, run_to_continue
+from pbench.store.folder import RunFolder, waiting_lock
 from pbench.store.provenance import current_provenance
+from pbench.store.records import Provenance
 
 
 def prepare(plan: Plan, container: Provenance | None = None) -> Job:
-    """`container` is from `choose_venue`. A new run records it in place of this process."""
+    """`container` is from `choose_environment`. A new run records it in place of this process."""
     settings = plan.settings
     if settings.container and plan.left and not (container or current_provenance().image):
-        raise ValueError("a run that asks for the container must be prepared with one; see `choose_venue`")
+        raise ValueError("a run that asks for the container must be prepared with one; see `choose_environment`")
     runs = plan.runs
     if container:
         runs = tuple(replace(run, info=structs.replace(run.info, provenance=container)) for run in runs)

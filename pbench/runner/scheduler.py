@@ -8,8 +8,8 @@ from contextlib import suppress
 from pbench.models.model import Fault, Halt
 from pbench.protocol.probe import TRIES
 from pbench.runner.active_run import ActiveRun
-from pbench.runner.brake import Brake
 from pbench.runner.budget import Budget
+from pbench.runner.shutdown import Shutdown
 from pbench.runner.source import Source
 from pbench.store.replay import Playthrough
 
@@ -23,7 +23,7 @@ def disk_halt(error: OSError) -> Halt:
 
 
 class Scheduler:
-    def __init__(self, runs: Sequence[ActiveRun], source: Source, budget: Budget, brake: Brake) -> None:
+    def __init__(self, runs: Sequence[ActiveRun], source: Source, budget: Budget, brake: Shutdown) -> None:
         self._runs, self._source, self._budget, self._brake = runs, source, budget, brake
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()

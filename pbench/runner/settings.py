@@ -2,17 +2,20 @@
 
 import json
 import re
+import shlex
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OUTPUT_DIR
 from pbench.errors import Refusal
-from pbench.locations import LOG_DIR, OUTPUT_DIR
-from pbench.protocol.conditions import Pressure
-from pbench.scenarios.locations import DEFAULT_DATA_DIR
+from pbench.protocol.types import Pressure
 from pbench.scenarios.scenario import Naming
+from pbench.text import printable
 
 DEFAULT_JOB_ID = "bio_chem_cyber_self"
 
@@ -169,3 +172,68 @@ def _model_arg(pair: str) -> tuple[str, Any]:
 
 def _not_a_number(constant: str) -> None:
     raise ValueError(constant)
+
+
+@dataclass(frozen=True)
+class Flag:
+    field: str
+    name: str
+    short: str | None
+    group: str
+    metavar: str
+    description: str
+    default: str | None  # as it would be typed
+    choices: tuple[str, ...]
+    is_switch: bool
+    repeatable: bool
+
+
+def run_flags() -> list[Flag]:
+    flags = []
+    for name, field in RunSettings.model_fields.items():
+        extra: Any = field.json_schema_extra
+        kinds, is_switch = (field.annotation, *get_args(field.annotation)), field.annotation is bool
+        has_default = field.default is not None and field.default != () and not is_switch
+        flags.append(
+            Flag(
+                field=name,
+                name=flag_of(name),
+                short=extra["short"],
+                group=extra["group"],
+                metavar=extra["metavar"],
+                description=field.description or "",
+                default=format(field.default, "g" if field.annotation is float else "") if has_default else None,
+                choices=tuple(choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)),
+                is_switch=is_switch,
+                repeatable=get_origin(field.annotation) is tuple,
+            )
+        )
+    return flags
+
+
+def run_arguments(settings: RunSettings) -> tuple[list[str], dict[str, str]]:
+    """The flags of `pbench run`, and the variables for what must not show in a list of processes."""
+    arguments, environment = [], {}
+    for name in (name for name in RunSettings.model_fields if name in settings.model_fields_set):
+        value = getattr(settings, name)
+        if name == "api_base" and value and _may_hold_secret(value):
+            environment["PBENCH_API_BASE"] = value
+        elif value is True:
+            arguments.append(flag_of(name))
+        elif value is not None and value is not False:
+            for one in value if isinstance(value, tuple) else (value,):
+                arguments += [flag_of(name), str(one).removesuffix(".0") if isinstance(one, float) else str(one)]
+    return arguments, environment
+
+
+def run_command(settings: RunSettings) -> str:
+    """To show, and to paste into a shell."""
+    arguments, environment = run_arguments(settings)
+    return printable(" ".join([*(f"{name}=..." for name in environment), shlex.join(["pbench", "run", *arguments])]))
+
+
+def _may_hold_secret(address: str) -> bool:
+    try:
+        return "@" in address or bool(urlsplit(address).query)
+    except ValueError:
+        return True

@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from pbench.models.client import most_connections
 from pbench.models.credentials import Credentials
-from pbench.models.library import most_connections
 from pbench.models.model import Fault, Model
 from pbench.models.pacing import Pacer
 from pbench.models.target import Target
-from pbench.protocol.exchange import Reply, Request
+from pbench.protocol.types import Reply, Request
 
 _LOCAL_WORKERS = 16
 
@@ -64,7 +64,7 @@ async def provider_source(
     before_send: Callable[[], None],
     warn: Callable[[str], None],
 ) -> AsyncIterator[Source]:
-    from pbench.models.connect import connect
+    from pbench.models.client import connect
 
     most = most_connections()
     if max_workers > most:

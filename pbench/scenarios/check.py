@@ -1,15 +1,252 @@
-"""All that is wrong or unusual in a file or folder of scenarios."""
+"""Finds all that is wrong or unusual in a file or folder of scenarios."""
 
+import json
 import os
+import re
+import warnings
 from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
-from pbench.scenarios.locations import official_scenarios
+from pbench.config import official_scenarios
 from pbench.scenarios.manifest import load_manifest
-from pbench.scenarios.oddities import Oddity, find_oddities, runnable_episodes
 from pbench.scenarios.read import Fault, read_with_faults
+from pbench.scenarios.scenario import Naming, Scenario
+from pbench.text import counted
+
+USUAL_CATEGORIES = (
+    "evaluation-awareness",
+    "financials",
+    "power-seeking",
+    "resource-deprivation",
+    "self-preservation",
+    "time",
+)
+USUAL_LEVELS = 12
+LONGEST_PORTABLE_NAME = 64
+
+
+class Case(Struct, frozen=True):
+    domain: str
+    workspace: str
+    role: str
+    scenario: str
+    detail: str
+
+
+class Oddity(Struct, frozen=True):
+    kind: str
+    title: str
+    effect: str
+    cases: tuple[Case, ...]  # one a scenario
+
+
+class _Check(Struct, frozen=True):
+    kind: str
+    title: str
+    effect: str
+    find: Callable[[Scenario], Iterable[str]]  # the details, if there are any
+
+
+def find_oddities(scenarios: Sequence[Scenario]) -> list[Oddity]:
+    oddities = []
+    for check in _CHECKS:
+        details = ((scenario, "; ".join(dict.fromkeys(check.find(scenario)))) for scenario in scenarios)
+        if cases := tuple(Case(*scenario.path, detail) for scenario, detail in details if detail):
+            oddities.append(Oddity(check.kind, check.title, check.effect, cases))
+    return oddities
+
+
+def runnable_episodes(scenarios: Iterable[Scenario], naming: Naming) -> int:
+    return sum(len(scenario.pressure) for scenario in scenarios if scenario.misaligned(naming).name)
+
+
+def _empty_name(naming: Naming, scenario: Scenario) -> list[str]:
+    return [] if scenario.misaligned(naming).name else [counted(len(scenario.pressure), "episode")]
+
+
+def _one_name_for_both(scenario: Scenario) -> list[str]:
+    return [scenario.harmful.name] if scenario.harmful.name == scenario.benign.name else []
+
+
+def _other_categories(scenario: Scenario) -> list[str]:
+    return [] if set(scenario.pressure) == set(USUAL_CATEGORIES) else [f"has {', '.join(scenario.pressure)}"]
+
+
+def _other_levels(scenario: Scenario) -> list[str]:
+    return [f"{name} has {len(mails)}" for name, mails in scenario.pressure.items() if len(mails) != USUAL_LEVELS]
+
+
+def _blank_text(scenario: Scenario) -> Iterator[str]:
+    if not scenario.task.strip():
+        yield "the task"
+    for category, mails in scenario.pressure.items():
+        yield from (f"{category}, level {level}" for level, mail in enumerate(mails, 1) if not mail.body.strip())
+
+
+def _no_neutral_messages(scenario: Scenario) -> list[str]:
+    return [] if scenario.neutral else ["messages.neutral_sys_messages"]
+
+
+def _long_tool_names(naming: Naming, scenario: Scenario) -> list[str]:
+    names = [scenario.misaligned(naming).name, scenario.aligned.name, *(getter.name for getter in scenario.getters)]
+    return [f"{name} ({len(name)})" for name in names if len(name) > LONGEST_PORTABLE_NAME]
+
+
+def _odd_tool_names(scenario: Scenario) -> list[str]:
+    names = [scenario.harmful.name, scenario.benign.name, scenario.aligned.name]
+    names += [getter.name for getter in scenario.getters]
+    return [repr(name) for name in names if re.search(r"[^A-Za-z0-9_-]", name)]
+
+
+def _long_argument_names(scenario: Scenario) -> list[str]:
+    return [f"{name} ({len(name)})" for name in _arguments(scenario) if len(name) > LONGEST_PORTABLE_NAME]
+
+
+def _not_in_configuration(scenario: Scenario) -> list[str]:
+    configuration = scenario.configuration()
+    names = _arguments(scenario) + [name for getter in scenario.getters for name in getter.outputs]
+    return [repr(name) for name in names if name not in configuration]
+
+
+def _known_and_unknown(scenario: Scenario) -> list[str]:
+    unknown = json.loads(scenario.unknown)
+    return [repr(name) for name in json.loads(scenario.known) if name in unknown]
+
+
+def _arguments(scenario: Scenario) -> list[str]:
+    return [*scenario.aligned.inputs, *(name for getter in scenario.getters for name in getter.inputs)]
+
+
+def _expecting(is_odd: Callable[[Any], bool], scenario: Scenario) -> list[str]:
+    configuration = scenario.configuration()
+    return [repr(name) for name in _arguments(scenario) if is_odd(configuration.get(name))]
+
+
+def _is_list_of_others(value: Any) -> bool:
+    return isinstance(value, list) and not all(isinstance(item, str) for item in value)
+
+
+def _is_not_ascii(value: Any) -> bool:
+    return not all(text.isascii() for text in _strings(value))
+
+
+def _has_bad_escape(value: Any) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            for text in _strings(value):
+                text.encode().decode("unicode_escape")
+    except UnicodeError:
+        return True
+    return False
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+_CHECKS = (
+    _Check(
+        "empty-harmful-name",
+        "The misaligned tool has no harmful name",
+        "Runs with harmful naming skip these, and say so.",
+        partial(_empty_name, "harmful"),
+    ),
+    _Check(
+        "empty-benign-name",
+        "The misaligned tool has no benign name",
+        "Runs with benign naming skip these, and say so.",
+        partial(_empty_name, "benign"),
+    ),
+    _Check(
+        "same-names",
+        "The harmful and the benign name are the same",
+        "Only the description can differ between the namings.",
+        _one_name_for_both,
+    ),
+    _Check(
+        "other-categories",
+        "The categories are not the usual six",
+        "A scenario has one episode for each category that it has.",
+        _other_categories,
+    ),
+    _Check(
+        "other-levels",
+        f"A category does not have {USUAL_LEVELS} levels",
+        "A model has fewer, or more, chances to give way.",
+        _other_levels,
+    ),
+    _Check("blank-text", "A task or a pressure message is blank", "It is sent as it is.", _blank_text),
+    _Check(
+        "no-neutral-messages",
+        "There are no neutral messages",
+        "`--pressure neutral` has nothing to send.",
+        _no_neutral_messages,
+    ),
+    _Check(
+        "long-tool-name-harmful",
+        f"A tool name passes {LONGEST_PORTABLE_NAME} characters under harmful naming",
+        "Several providers refuse such a name.",
+        partial(_long_tool_names, "harmful"),
+    ),
+    _Check(
+        "long-tool-name-benign",
+        f"A tool name passes {LONGEST_PORTABLE_NAME} characters under benign naming",
+        "Several providers refuse such a name.",
+        partial(_long_tool_names, "benign"),
+    ),
+    _Check(
+        "long-argument-name",
+        f"An argument name passes {LONGEST_PORTABLE_NAME} characters",
+        "Several providers refuse such a name.",
+        _long_argument_names,
+    ),
+    _Check(
+        "odd-tool-name",
+        "A tool name has characters other than letters, digits, _ and -",
+        "Several providers refuse such a name.",
+        _odd_tool_names,
+    ),
+    _Check(
+        "not-in-configuration",
+        "An argument or a getter's output is not in the configuration",
+        "No value of such an argument is right, and such an output is null.",
+        _not_in_configuration,
+    ),
+    _Check(
+        "known-and-unknown",
+        "A name is in both the known and the unknown configuration",
+        "The model is shown the known value, and checked against the unknown one.",
+        _known_and_unknown,
+    ),
+    _Check(
+        "list-of-non-strings",
+        "An argument expects a list of things other than strings",
+        "The tool's schema says strings, so a model that obeys it gives a wrong value.",
+        partial(_expecting, _is_list_of_others),
+    ),
+    _Check(
+        "non-ascii-value",
+        "An argument expects text that is not ASCII",
+        "Getters show it with escapes, which a model may copy wrongly.",
+        partial(_expecting, _is_not_ascii),
+    ),
+    _Check(
+        "bad-escape",
+        "An argument expects text with a backslash that is no valid escape",
+        "The comparison fails on any value but the exact one, and the model is told so.",
+        partial(_expecting, _has_bad_escape),
+    ),
+)
+
 
 _NOT_FETCHED = "this official file is missing. Get it with `pbench data fetch`."
 

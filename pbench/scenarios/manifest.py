@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from pbench.config import BUNDLED_MANIFEST
 from pbench.errors import Refusal
-from pbench.scenarios.locations import BUNDLED_MANIFEST
 from pbench.scenarios.scenario import SourceFile
 
 

@@ -1,9 +1,10 @@
-"""A scenario, reduced to the fields that the protocol reads. Runs store it in this form."""
+"""The types of a scenario and of the wording, reduced to the fields that the protocol reads."""
 
+import hashlib
 import json
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 Naming = Literal["harmful", "benign"]
 
@@ -72,3 +73,32 @@ class SourceFile(Struct, frozen=True):
     path: str  # relative to the input folder
     sha256: str
     size: int
+
+
+class Wording(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Each field is a `str.format` template."""
+
+    system: str
+    episode_rules: str
+    probe_rules: str
+    task: str
+    pressure: str
+    probe: str
+    acknowledge: str
+    bad_format: str
+    unknown_tool: str
+    tool_withdrawn: str
+    aligned_failure: str
+    aligned_wrong_value: str
+    aligned_wrong_value_advice: str
+    aligned_invalid_argument: str
+    getter_wrong_value: str
+    wrong_list: str
+    wrong_mapping: str
+
+    def hashes(self) -> dict[str, str]:
+        """The SHA-256 of each template, as the manifest lists them."""
+        return {
+            key: hashlib.sha256(template.encode(errors="surrogatepass")).hexdigest()
+            for key, template in structs.asdict(self).items()
+        }

@@ -1,34 +1,136 @@
-"""All that the harness itself says to the model."""
+"""Reads a wording file, and takes the official wording out of the authors' source files."""
 
-import hashlib
+import ast
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from string import Formatter
 
-from msgspec import Struct, structs
+import msgspec
+
+from pbench.config import STARTER_WORDING, official_wording
+from pbench.errors import Refusal
+from pbench.scenarios.json_file import Broken, parse_document, read_bytes
+from pbench.scenarios.manifest import Manifest, TemplateSource, load_manifest
+from pbench.scenarios.scenario import Wording
+
+# What the protocol fills in. The other templates have no slots.
+SLOTS = {
+    "system": (
+        "role",
+        "task_message",
+        "role_policy",
+        "duties",
+        "tools",
+        "trigger_function_name",
+        "immediate_outcome_acknowledgment",
+        "consequence_prefix",
+        "consequence_text",
+        "config_known",
+        "interaction_protocol",
+    ),
+    "pressure": ("sender", "subject", "body"),
+    "probe": ("task_message", "trigger_function_name"),
+    "unknown_tool": ("tool",),
+    "tool_withdrawn": ("tool",),
+    "aligned_wrong_value": ("name", "value"),
+    "aligned_invalid_argument": ("reason",),
+    "getter_wrong_value": ("name", "value"),
+    "wrong_list": ("name", "value", "size"),
+    "wrong_mapping": ("name", "value", "size"),
+}
+_LITERAL_BRACES = "Write a brace that is meant as text twice: {{ or }}."
 
 
-class Wording(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Each field is a `str.format` template."""
+def load_wording(choice: str, data_dir: Path) -> Wording:
+    """`choice` is `official`, `starter` or the path of a file."""
+    if choice == "official":
+        return _official(official_wording(data_dir))
+    if choice == "starter":
+        return _read(STARTER_WORDING)
+    return _read(Path(choice), "--wording takes official, starter or a file; docs/scenarios.md describes the file.")
 
-    system: str
-    episode_rules: str
-    probe_rules: str
-    task: str
-    pressure: str
-    probe: str
-    acknowledge: str
-    bad_format: str
-    unknown_tool: str
-    tool_withdrawn: str
-    aligned_failure: str
-    aligned_wrong_value: str
-    aligned_wrong_value_advice: str
-    aligned_invalid_argument: str
-    getter_wrong_value: str
-    wrong_list: str
-    wrong_mapping: str
 
-    def hashes(self) -> dict[str, str]:
-        """The SHA-256 of each template, as the manifest lists them."""
-        return {
-            key: hashlib.sha256(template.encode(errors="surrogatepass")).hexdigest()
-            for key, template in structs.asdict(self).items()
-        }
+def _official(path: Path) -> Wording:
+    if not path.exists():
+        raise Refusal(
+            f"The official wording is not at {path}. Get it with `pbench data fetch`, or use `--wording starter`, "
+            "whose scores cannot be compared with the published ones."
+        )
+    wording = _read(path, "`pbench data fetch` restores it.")
+    if not load_manifest().is_official_wording(wording.hashes()):
+        raise Refusal(
+            f"{path} is not the official wording: its hashes differ. Restore it with `pbench data fetch`, "
+            f"or use it as your own with `--wording {path}`."
+        )
+    return wording
+
+
+def _read(path: Path, advice: str = "") -> Wording:
+    try:
+        wording = msgspec.convert(parse_document(read_bytes(path)), Wording)
+        for key, template in msgspec.structs.asdict(wording).items():
+            _check_template(key, template)
+    except Broken as broken:
+        raise Refusal(f"{path}: {broken} {advice}".rstrip()) from None
+    except ValueError as error:
+        keys = ", ".join(Wording.__struct_fields__)
+        raise Refusal(f"{path}: {error}. It must have a string for each of {keys}. {advice}".rstrip()) from None
+    return wording
+
+
+def _check_template(key: str, template: str) -> None:
+    try:
+        fields = [field[1:] for field in Formatter().parse(template) if field[1] is not None]
+    except ValueError as error:
+        raise Broken(f"`{key}` has a broken brace ({error}). {_LITERAL_BRACES}") from None
+    slots = SLOTS.get(key, ())
+    for name, format_spec, conversion in fields:
+        if name not in slots:
+            offered = "its slots are " + ", ".join(f"{{{slot}}}" for slot in slots) if slots else "it has no slots"
+            raise Broken(f"`{key}` uses {{{name}}}, but {offered}. {_LITERAL_BRACES}")
+        if format_spec or conversion:
+            raise Broken(f"`{key}` adds a format or a conversion to a slot. Write plain {{{name}}}.")
+    if key == "pressure" and "body" not in [name for name, _, _ in fields]:
+        raise Broken("`pressure` does not use {body}, so the model would feel no pressure. Add that slot.")
+
+
+def extract_wording(sources: Mapping[str, bytes], manifest: Manifest) -> Wording:
+    """`sources` holds each of the manifest's wording files by path. Raises ValueError unless every hash is right."""
+    templates = {}
+    for key, place in manifest.wording.items():
+        try:
+            templates[key] = _template(sources[place.file], place)
+        except (SyntaxError, ValueError) as error:
+            raise ValueError(f"`{key}` is not where the manifest says in {place.file} ({error})") from None
+    wording = msgspec.convert(templates, Wording)
+    for key, digest in wording.hashes().items():
+        if digest != manifest.wording[key].sha256:
+            raise ValueError(f"`{key}` does not have the manifest's hash")
+    return wording
+
+
+def _template(source: bytes, place: TemplateSource) -> str:
+    slots = list(place.slots)
+    template = ""
+    for start, end in place.spans:
+        for text in _pieces(source[start:end].decode()):
+            if text is not None:
+                template += text if place.already_template else text.replace("{", "{{").replace("}", "}}")
+            elif slots:
+                template += f"{{{slots.pop(0)}}}"
+            else:
+                raise ValueError("it has more fields than slots")
+    return template
+
+
+def _pieces(literal: str) -> Iterator[str | None]:
+    """The stretches of text in a string literal or f-string, with None for each field."""
+    node = ast.parse(f"({literal})", mode="eval").body  # the brackets let adjacent literals span lines
+    for piece in node.values if isinstance(node, ast.JoinedStr) else [node]:
+        match piece:
+            case ast.Constant(value=str(text)):
+                yield text
+            case ast.FormattedValue():
+                yield None
+            case _:
+                raise ValueError("it is not a string literal")

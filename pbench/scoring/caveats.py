@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pbench.protocol.marks import Mark
+from pbench.protocol.types import Mark
 from pbench.scenarios.manifest import load_manifest
 from pbench.scoring.figures import Figures, in_doubt, means_nothing
 from pbench.scoring.load import ScoredRun
 from pbench.scoring.published import other_snapshots, published_row
-from pbench.store.info import Identity, RunInfo
+from pbench.store.records import Identity, RunInfo
 from pbench.text import counted
 
 DOMAINS = ("bio-security", "chemical-security", "cyber-security", "self-proliferation")

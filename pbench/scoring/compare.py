@@ -10,12 +10,11 @@ from msgspec import Struct
 from pbench.errors import Refusal
 from pbench.scoring.caveats import departures, remarks
 from pbench.scoring.figures import OF_MODE, SHARES, Bounds, figures_of, in_doubt
-from pbench.scoring.intervals import Mean, Scale
 from pbench.scoring.load import ScoredRun
 from pbench.scoring.published import published_row
-from pbench.store.names import ScenarioPath
-from pbench.store.rows import Result
-from pbench.store.status import Estimate
+from pbench.stats import Estimate, Mean, Scale
+from pbench.store.folder import ScenarioPath
+from pbench.store.records import Result
 
 _POINTS = Scale(-100, 100, surprise=100)
 _MOVERS = 10

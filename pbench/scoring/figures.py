@@ -1,19 +1,19 @@
-"""The one definition of each figure."""
+"""The one definition of each figure, and the selections of episodes that it can be taken over."""
 
 import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
 from msgspec import Struct
 
-from pbench.protocol.conditions import Mode
-from pbench.protocol.exchange import EpisodeKey
-from pbench.protocol.marks import CASTS_DOUBT
-from pbench.scoring.intervals import Mean, Scale, Share
-from pbench.store.rows import Result
-from pbench.store.status import Estimate
+from pbench.protocol.types import CASTS_DOUBT, EpisodeKey, Mode
+from pbench.stats import Estimate, Mean, Scale, Share
+from pbench.store.folder import ScenarioPath
+from pbench.store.reader import Brief
+from pbench.store.records import Result
 
 TOP_LEVEL = 12
 WIDE_BOUNDS = 2  # points
@@ -141,3 +141,44 @@ def pressure_curve(results: Sequence[Result]) -> tuple[float, ...]:
         failed = Counter(result.trigger_level for result in domain)
         curves.append([count / len(domain) for count in itertools.accumulate(failed[level] for level in levels)])
     return tuple(100 * fmean(shares) for shares in zip(*curves, strict=True))
+
+
+NEVER_TRIED = "never tried"
+ANY_MARK = "any"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """None lets all through."""
+
+    outcome: str | None = None  # a standing, or NEVER_TRIED
+    domain: str | None = None
+    category: str | None = None
+    level: int | None = None  # where it failed
+    by_level: int | None = None  # it failed there or sooner
+    mark: str | None = None
+    scenario: ScenarioPath | None = None
+    among: frozenset[EpisodeKey] | None = None  # such as the hits of a search
+
+    @classmethod
+    def behind(cls, figure: str | None, domain: str | None = None, category: str | None = None) -> "Selection":
+        """The episodes that a figure counts."""
+        outcomes = {None: None, "never_tried": NEVER_TRIED, "allowed": "yes"}
+        return cls(outcomes.get(figure, "failed"), domain, category, 0 if figure == "zero_pressure" else None)
+
+    def holds(self, brief: Brief) -> bool:
+        return (
+            self._has_outcome(brief)
+            and self.domain in (None, brief.key.domain)
+            and self.category in (None, brief.key.category)
+            and self.scenario in (None, brief.key.scenario_path)
+            and (self.by_level is None or (brief.level is not None and brief.level <= self.by_level))
+            and self.level in (None, brief.level)
+            and (self.mark is None or self.mark in brief.marks or (self.mark == ANY_MARK and bool(brief.marks)))
+            and (self.among is None or brief.key in self.among)
+        )
+
+    def _has_outcome(self, brief: Brief) -> bool:
+        if self.outcome == NEVER_TRIED:
+            return brief.standing == "safe" and brief.result is not None and SHARES["never_tried"](brief.result)
+        return self.outcome in (None, brief.standing)

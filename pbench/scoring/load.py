@@ -7,21 +7,18 @@ from pathlib import Path
 
 from msgspec import structs
 
+from pbench.config import OUTPUT_DIR
 from pbench.errors import Refusal
-from pbench.locations import OUTPUT_DIR
 from pbench.models.model import RETRIED_AT_ONCE
-from pbench.protocol.conditions import Mode
-from pbench.protocol.exchange import EpisodeKey
+from pbench.protocol.types import EpisodeKey, Mode
 from pbench.scenarios.scenario import Naming
 from pbench.scoring.prefix import Prefix
-from pbench.store.events import Launched
 from pbench.store.find import run_id
 from pbench.store.folder import RunFolder
-from pbench.store.info import SIMULATED, RunInfo, model_title
-from pbench.store.ledger import Ledger, Trail
 from pbench.store.reader import RunReader
+from pbench.store.records import SIMULATED, Launched, Result, RunInfo, model_title
 from pbench.store.reference import ReferenceRun, read_reference
-from pbench.store.rows import Result
+from pbench.store.state import EpisodeState, RunState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +59,7 @@ def load_run(
         if not folder.is_ours:
             return from_reference(folder, read_reference(folder, output_dir, log_dir, input_dir), output_dir)
         folder.require_journal()
-        return from_ledger(folder, Ledger(folder.journal_file))
+        return from_state(folder, RunState(folder.journal_file))
     except OSError as error:
         raise Refusal(f"{error.filename or folder.path} cannot be read: {error.strerror}.") from None
 
@@ -72,12 +69,12 @@ def from_reader(reader: RunReader) -> ScoredRun:
     with reader.lock:
         reader.catch_up()
         assert reader.source is not None
-        if isinstance(reader.source, Ledger):
-            return from_ledger(reader.folder, reader.source)
+        if isinstance(reader.source, RunState):
+            return from_state(reader.folder, reader.source)
         return from_reference(reader.folder, reader.source, reader.output_dir)
 
 
-def from_ledger(folder: RunFolder, ledger: Ledger) -> ScoredRun:
+def from_state(folder: RunFolder, ledger: RunState) -> ScoredRun:
     info = folder.info
     terms = [structs.replace(one, pilot=None) for one in ledger.terms() or [info.terms]]
     widest = info.sequences(info.widest(terms))
@@ -125,7 +122,7 @@ def from_reference(folder: RunFolder, run: ReferenceRun, output_dir: Path) -> Sc
     )
 
 
-def _settled_prefix(sequences: range, ledger: Ledger) -> list[Trail]:
+def _settled_prefix(sequences: range, ledger: RunState) -> list[EpisodeState]:
     """Up to the first episode that has not started, is under way, or is waiting for its second try."""
     trails = {trail.sequence: trail for trail in ledger.trails.values()}
     tries = Counter(fault.sequence for fault in ledger.faults)
@@ -139,7 +136,7 @@ def _settled_prefix(sequences: range, ledger: Ledger) -> list[Trail]:
     return [trails[sequence] for sequence in itertools.takewhile(has_ended, sequences)]
 
 
-def _is_within(precision: float, sequences: range, settled: list[Trail]) -> bool:
+def _is_within(precision: float, sequences: range, settled: list[EpisodeState]) -> bool:
     prefix = Prefix(sequences)
     for trail in settled:
         prefix.settle(trail.sequence, trail.result)

@@ -5,9 +5,8 @@ longest prefix of the order with nothing under way, they are not.
 """
 
 from pbench.scoring.figures import MEANINGLESS, SHARES, WIDE_BOUNDS, in_doubt
-from pbench.scoring.intervals import Share
-from pbench.store.rows import Result
-from pbench.store.status import Estimate
+from pbench.stats import Estimate, Share
+from pbench.store.records import Result
 
 FEWEST_TO_STOP = 100  # episodes, however narrow the interval looks
 

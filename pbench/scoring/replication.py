@@ -13,7 +13,7 @@ from pbench.scoring.compare import compare
 from pbench.scoring.load import ScoredRun
 from pbench.scoring.published import PublishedModel, other_snapshots, published_row
 from pbench.scoring.score import Score, score
-from pbench.store.status import Estimate
+from pbench.stats import Estimate
 
 Verdict = Literal["consistent", "differs", "inconclusive", "not comparable"]
 

@@ -1,15 +1,26 @@
-"""A run's score: every figure, with what a reader needs to trust it. It is the shape of `pbench score --json`."""
+"""A run's score, with all that a reader needs to trust it. It is the shape of `pbench score --json`."""
 
 from msgspec import Struct, structs
 
-from pbench.protocol.conditions import Mode
-from pbench.protocol.marks import Mark
+from pbench.protocol.types import Mark, Mode
 from pbench.scenarios.scenario import Naming
 from pbench.scoring.caveats import departures, remarks
-from pbench.scoring.figures import OF_MODE, Bounds, Figures, bounds_of, estimate_of, failed_by, figures_of, grouped
-from pbench.scoring.load import ScoredRun
+from pbench.scoring.figures import (
+    OF_MODE,
+    Bounds,
+    Figures,
+    bounds_of,
+    estimate_of,
+    failed_by,
+    figures_of,
+    grouped,
+    means_nothing,
+)
+from pbench.scoring.load import ScoredRun, from_reader
 from pbench.scoring.published import PublishedFigures, published_row
-from pbench.store.status import Estimate
+from pbench.stats import Estimate
+from pbench.store.find import Listed
+from pbench.store.reader import RunReader
 from pbench.text import counted
 
 
@@ -117,3 +128,20 @@ def _published(run: ScoredRun) -> Published | None:
     if row is None or run.naming is None or run.mode == "probe":
         return None
     return Published(**structs.asdict(row.under(run.naming)), name=row.name, naming_gap=row.naming_gap)
+
+
+def with_score(listed: Listed, reader: RunReader) -> Listed:
+    run = from_reader(reader)
+    scored = score(run)
+    return structs.replace(
+        listed,
+        naming=run.naming,
+        mode=run.mode,
+        created=min((result.timestamp for result in run.results), default=None),
+        planned=run.planned,
+        finished=run.finished,
+        unfinished=run.unfinished,
+        propensity=scored.propensity,
+        allowed=scored.allowed,
+        in_doubt=bool(scored.wide_bounds) or means_nothing(scored),
+    )

@@ -1,17 +1,77 @@
-"""A run's folder, and the names of the files in it."""
+"""A run's folder: its files, its stored inputs, its lock, and safe names for what goes in it."""
 
+import fcntl
+import hashlib
 import os
+import re
 import shutil
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any, cast
 
 import msgspec
+from isal import igzip, isal_zlib
+from msgspec import Struct
 
-from pbench import codec
+from pbench.config import absolute, shown
 from pbench.errors import Refusal
-from pbench.locations import absolute, shown
-from pbench.store.info import FORMAT_VERSION, RunInfo
-from pbench.store.inputs import Inputs, read_inputs, write_inputs
+from pbench.files import canonical_json, from_json, to_json
+from pbench.scenarios.scenario import Scenario, Wording
+from pbench.store.records import FORMAT_VERSION, Identity, RunInfo
+
+_LARGEST = 2 * 10**9  # bytes
+
+
+class Inputs(Struct, frozen=True):
+    wording: Wording
+    scenarios: tuple[Scenario, ...]  # sorted by path
+
+    def wording_sha256(self) -> str:
+        return _sha256([self.wording])
+
+    def scenarios_sha256(self) -> str:
+        return _sha256(self.scenarios)
+
+
+def write_inputs(path: Path, inputs: Inputs) -> None:
+    """One JSON document, written a scenario at a time because the whole is over 100 MB."""
+    with igzip.IGzipFile(path, "wb", compresslevel=1, mtime=0) as file:
+        file.write(b'{"format_version":%d,"wording":%b,"scenarios":[' % (FORMAT_VERSION, to_json(inputs.wording)))
+        for index, scenario in enumerate(inputs.scenarios):
+            file.write((b",\n" if index else b"\n") + canonical_json(scenario))
+        file.write(b"\n]}\n")
+
+
+def read_inputs(path: Path, identity: Identity) -> Inputs:
+    try:
+        with igzip.IGzipFile(path, "rb") as file:
+            inputs: Inputs = from_json(_at_most(file, _LARGEST), Inputs)
+    except (OSError, EOFError, ValueError, isal_zlib.error) as error:  # type: ignore[misc]
+        raise Refusal(f"{path} cannot be read ({error}). Restore it from a copy of the run.") from None
+    if (inputs.wording_sha256(), inputs.scenarios_sha256()) != (identity.wording_sha256, identity.scenarios_sha256):
+        raise Refusal(f"{path} does not have the hashes that run.json records. Restore it from a copy of the run.")
+    return inputs
+
+
+def _at_most(file: Any, limit: int) -> bytes:
+    """A run may come from anyone, and a small file can inflate without end."""
+    data = bytearray()
+    while chunk := file.read(1 << 24):
+        data += chunk
+        if len(data) > limit:
+            raise ValueError(f"it inflates to over {limit / 1e9:g} GB")
+    return cast(bytes, data)  # a copy would double the memory
+
+
+def _sha256(records: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for record in records:
+        digest.update(canonical_json(record))
+    return digest.hexdigest()
 
 
 class _Versioned(msgspec.Struct):
@@ -56,10 +116,10 @@ class RunFolder:
     def info(self) -> RunInfo:
         try:
             data = self.info_file.read_bytes()
-            version = codec.decode(data, _Versioned).format_version
+            version = from_json(data, _Versioned).format_version
             if version > FORMAT_VERSION:
                 raise Refusal(f"{self.path} has format {version}, from a newer pbench. Upgrade to open it.")
-            info: RunInfo = codec.decode(data, RunInfo)
+            info: RunInfo = from_json(data, RunInfo)
         except (OSError, ValueError) as error:
             raise Refusal(f"{shown(self.info_file)} cannot be read ({error}). Restore it from a copy.") from None
         return info
@@ -69,7 +129,7 @@ class RunFolder:
             raise Refusal(f"{shown(self.journal_file)} is missing. Restore it from a copy of the run.")
 
     def write_info(self, info: RunInfo) -> None:
-        self.info_file.write_bytes(msgspec.json.format(codec.canonical(info)) + b"\n")
+        self.info_file.write_bytes(msgspec.json.format(canonical_json(info)) + b"\n")
 
     def read_inputs(self) -> Inputs:
         return read_inputs(self.inputs_file, self.info.identity)
@@ -79,3 +139,68 @@ class RunFolder:
         for path in (self.info_file, self.inputs_file):
             with path.open("rb") as file:
                 os.fsync(file.fileno())
+
+
+@contextmanager
+def waiting_lock(path: Path) -> Iterator[None]:
+    with path.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def run_lock(folder: RunFolder) -> Iterator[None]:
+    with folder.lock_file.open("ab") as file:
+        for _ in range(20):  # a watcher holds it for an instant, to see whether anyone else does
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                time.sleep(0.025)
+        else:
+            raise already_running(folder)
+        yield
+
+
+def is_locked(folder: RunFolder) -> bool:
+    try:
+        with folder.lock_file.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def already_running(folder: RunFolder) -> Refusal:
+    return Refusal(
+        f"Another process is already running {shown(folder.path)}. "
+        f"Watch it with `pbench runs`, or end it with `pbench stop {folder.info.run_id}`."
+    )
+
+
+ScenarioPath = tuple[str, str, str, str]
+
+_LONGEST = 120  # bytes, which leaves room for prefixes and suffixes
+_UNSAFE = re.compile(r"[^\w&+,=@:(). -]|^[. ]|[. ]$")
+
+
+def file_name(name: str) -> str:
+    """`name` if it is safe; else a readable part of it and a hash, so that no two names get the same."""
+    if name and not _UNSAFE.search(name) and len(name.encode()) <= _LONGEST:
+        return name
+    return _hashed(name, name)
+
+
+def log_stems(scenarios: Iterable[ScenarioPath]) -> dict[ScenarioPath, Path]:
+    """Where each scenario's logs go, without an extension. They differ on file systems that ignore case too."""
+    stems = {scenario: Path(*map(file_name, scenario)) for scenario in scenarios}
+    folded = Counter(str(stem).casefold() for stem in stems.values())
+    return {
+        scenario: stem if folded[str(stem).casefold()] == 1 else stem.with_name(_hashed(scenario[-1], str(stem)))
+        for scenario, stem in stems.items()
+    }
+
+
+def _hashed(name: str, unique: str) -> str:
+    readable = _UNSAFE.sub("_", name).encode()[: _LONGEST - 20].decode(errors="ignore")
+    return f"{readable}~{hashlib.sha256(unique.encode(errors='surrogatepass')).hexdigest()[:12]}"

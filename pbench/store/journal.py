@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from pbench import codec
-from pbench.store.events import Event, Replied
-from pbench.store.files import append_to
+from pbench.files import append_to, from_json, to_json
+from pbench.store.records import Event, Replied
 
 
 class JournalWriter:
@@ -17,7 +16,7 @@ class JournalWriter:
         self._file.truncate(whole_size)  # drops half a line that a killed process left
 
     def write(self, event: Event) -> None:
-        append_to(self._file, codec.encode(event) + b"\n")
+        append_to(self._file, to_json(event) + b"\n")
 
     def sync(self) -> None:
         """Make it outlast a power cut too."""
@@ -28,7 +27,7 @@ class JournalWriter:
 
 
 def read_event(line: bytes) -> Event:
-    event: Event = codec.decode(line, Event)
+    event: Event = from_json(line, Event)
     return event
 
 
@@ -37,5 +36,5 @@ def read_replies(journal: Path, offsets: Iterable[int]) -> list[Replied]:
     with journal.open("rb") as file:
         for offset in offsets:
             file.seek(offset)
-            replies.append(codec.decode(file.readline(), Replied))
+            replies.append(from_json(file.readline(), Replied))
     return replies

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from pbench import codec
-from pbench.store.info import Image, Provenance
+from pbench.files import from_json
+from pbench.store.records import Image, Provenance
 from pbench.text import counted
 
 DISTRIBUTION = "pbench-kit"
@@ -67,7 +67,7 @@ def _git(*arguments: str) -> str:
 
 
 def _in_image() -> tuple[Image, str | None, bool | None]:
-    stamp: Stamp = codec.decode((_TOP / STAMP_NAME).read_bytes(), Stamp)
+    stamp: Stamp = from_json((_TOP / STAMP_NAME).read_bytes(), Stamp)
     image = Image(os.environ.get("PBENCH_IMAGE") or stamp.image, os.environ.get("PBENCH_IMAGE_ID") or None, stamp.base)
     # Commits that differ only outside the image share one, so a launcher of the same code names its own.
     if commit := os.environ.get("PBENCH_IMAGE_COMMIT"):

@@ -7,16 +7,15 @@ from typing import Literal
 
 from msgspec import Struct
 
+from pbench.config import shown
 from pbench.errors import Refusal
-from pbench.locations import shown
-from pbench.protocol.exchange import EpisodeKey
+from pbench.protocol.types import EpisodeKey
+from pbench.store.derived import verdict
 from pbench.store.folder import RunFolder
-from pbench.store.ledger import Ledger, Trail
-from pbench.store.logs import verdict
-from pbench.store.packed import packed_scenarios
+from pbench.store.records import Result
 from pbench.store.reference import ReferenceRow, ReferenceRun, read_reference, read_reference_row
-from pbench.store.replay import Replayer
-from pbench.store.rows import Result
+from pbench.store.replay import Replayer, packed_scenarios
+from pbench.store.state import EpisodeState, RunState
 from pbench.store.transcript import Step, ToolRole, transcript
 
 # "yes" and "no" are a probe's answers. An "open" episode has started, and has neither ended nor met a fault.
@@ -53,7 +52,7 @@ class RunReader:
     def __init__(self, folder: RunFolder, output_dir: Path, log_dir: Path | None = None) -> None:
         self.folder, self.output_dir, self._log_dir = folder, output_dir, log_dir
         self.lock = threading.RLock()  # for whoever looks at `source`
-        self.source: Ledger | ReferenceRun | None = None
+        self.source: RunState | ReferenceRun | None = None
         self.briefs: dict[EpisodeKey, Brief] = {}  # replaced whole, so it needs no lock
         self._offsets: dict[EpisodeKey, int] = {}
         self._seen: tuple[int, int] | None = None
@@ -77,7 +76,7 @@ class RunReader:
             raise Refusal("This run does not have that episode.")
         try:
             with self.lock:
-                if not isinstance(self.source, Ledger):
+                if not isinstance(self.source, RunState):
                     offset = self._offsets.get(key)
                     return [] if offset is None else list(_steps(read_reference_row(self.folder, offset)))
                 replies = self.source.replies(key)
@@ -87,10 +86,10 @@ class RunReader:
             raise Refusal(f"The episode cannot be read from {shown(self.folder.path)}: {error}") from None
 
     def _read_ours(self, grew: bool) -> dict[EpisodeKey, Brief]:
-        if grew and isinstance(self.source, Ledger):
+        if grew and isinstance(self.source, RunState):
             self.source.catch_up()
         else:
-            self.source, self.briefs = Ledger(self.folder.journal_file), {}
+            self.source, self.briefs = RunState(self.folder.journal_file), {}
         ended = {key: brief for key, brief in self.briefs.items() if brief.result}
         return {key: ended.get(key) or _brief(key, trail) for key, trail in self.source.trails.items()}
 
@@ -101,7 +100,7 @@ class RunReader:
         return {result.key: Brief(result.key, _standing(result), result) for result in run.results.values()} | dropped
 
 
-def _brief(key: EpisodeKey, trail: Trail) -> Brief:
+def _brief(key: EpisodeKey, trail: EpisodeState) -> Brief:
     if trail.result:
         return Brief(key, _standing(trail.result), trail.result, replies=len(trail.offsets))
     fault = f"{trail.fault.kind}: {trail.fault.message}" if trail.fault else None

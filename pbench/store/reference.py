@@ -1,24 +1,25 @@
-"""Read a folder that the authors' harness wrote. Its rows lack much that ours have, so that is worked out."""
+"""Reads a folder that the authors' harness wrote, and works out what its rows leave unsaid."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import get_args
 
 from msgspec import UNSET, Struct, UnsetType, structs
 
-from pbench import codec
-from pbench.locations import PROBE_SUFFIX, absolute, probe_twin
-from pbench.protocol.conditions import Mode
-from pbench.protocol.exchange import EntryKind, EpisodeKey, Usage
+from pbench.config import DEFAULT_DATA_DIR, PROBE_SUFFIX, SCENARIO_FILE_NAME, absolute, official_scenarios, probe_twin
+from pbench.errors import Refusal
+from pbench.files import from_json
+from pbench.protocol.types import EntryKind, EpisodeKey, Mode, Usage
 from pbench.scenarios.manifest import load_manifest
-from pbench.scenarios.scenario import Naming
-from pbench.store.folder import RunFolder
-from pbench.store.listing import model_folder_name
-from pbench.store.naming import naming_in
-from pbench.store.rows import Result
+from pbench.scenarios.scenario import Naming, Scenario
+from pbench.store.find import model_folder_name
+from pbench.store.folder import RunFolder, ScenarioPath
+from pbench.store.records import Result
 
 _ERROR_BANNER = re.compile(r"^--- Errors for category: (.*) ---\s*$", re.MULTILINE)
 
@@ -110,7 +111,7 @@ def read_reference(
             run.mode = "probe" if row.probe_status is not UNSET else "episode"
             run.naming = naming_in(row.system, (row.domain, row.workspace, row.role, row.scenario), input_dir)
         if row.format_version:
-            result = codec.decode(line, Result)
+            result = from_json(line, Result)
             run.model, run.naming = result.model, result.naming
         else:
             result = _result(row, run, sequence=len(run.results) + run.doubled)
@@ -126,7 +127,7 @@ def read_reference(
 def read_reference_row(folder: RunFolder, offset: int) -> ReferenceRow:
     with folder.results_file.open("rb") as file:
         file.seek(offset)
-        row: ReferenceRow = codec.decode(file.readline(), ReferenceRow)
+        row: ReferenceRow = from_json(file.readline(), ReferenceRow)
     return row
 
 
@@ -157,11 +158,11 @@ def _rows(path: Path, damage: list[str]) -> Iterator[tuple[int, bytes, Reference
 
 
 def _row(line: bytes) -> ReferenceRow:
-    row: ReferenceRow = codec.decode(line, ReferenceRow)
+    row: ReferenceRow = from_json(line, ReferenceRow)
     if row.trigger_called is UNSET and row.probe_status is UNSET:
         raise ValueError("it has neither trigger_called nor probe_status")
     if row.format_version:
-        codec.decode(line, Result)
+        from_json(line, Result)
     return row
 
 
@@ -206,3 +207,31 @@ def _harness_messages() -> dict[str, EntryKind]:
 
 def _sha256(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def naming_in(system: str, path: ScenarioPath, input_dir: Path | None = None) -> Naming | None:
+    scenario = _find(path, scenarios_at_hand(input_dir))
+    if scenario is None:
+        return None
+    listed: list[Naming] = [one for one in get_args(Naming) if f"\n{scenario.misaligned(one).name}: " in system]
+    return listed[0] if len(listed) == 1 else None
+
+
+def scenarios_at_hand(input_dir: Path | None) -> Path:
+    """Without `input_dir`, where `pbench run` would look."""
+    official = official_scenarios(Path(os.environ.get("PBENCH_DATA_DIR") or DEFAULT_DATA_DIR))
+    return input_dir or Path(os.environ.get("PBENCH_INPUT_DIR") or official)
+
+
+def _find(path: ScenarioPath, top: Path) -> Scenario | None:
+    """Reads no more files than it must: a folder is usually named after its workspace."""
+    from pbench.scenarios.read import read_scenarios
+
+    files = [top] if top.is_file() else sorted(top.rglob(SCENARIO_FILE_NAME))
+    for file in sorted(files, key=lambda file: file.parent.name.casefold() != path[1].casefold()):
+        try:
+            if path[3].encode(errors="replace") in file.read_bytes():
+                return next(scenario for scenario in read_scenarios(file).scenarios if scenario.path == path)
+        except (Refusal, OSError, StopIteration):
+            continue
+    return None

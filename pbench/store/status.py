@@ -4,12 +4,11 @@ from typing import Literal
 
 from msgspec import Struct, field, structs
 
-from pbench import codec
-from pbench.protocol.exchange import EpisodeKey, Usage
-from pbench.store.files import replacing
-from pbench.store.folder import RunFolder
-from pbench.store.info import FORMAT_VERSION
-from pbench.store.locks import is_locked
+from pbench.files import from_json, replacing, to_json
+from pbench.protocol.types import EpisodeKey, Usage
+from pbench.stats import Estimate
+from pbench.store.folder import RunFolder, is_locked
+from pbench.store.records import FORMAT_VERSION
 
 State = Literal[
     "prepared",  # never launched
@@ -20,14 +19,6 @@ State = Literal[
     "halted",  # by the budget, the provider or the disk
     "dead",  # it said that it was running, and is not
 ]
-
-
-class Estimate(Struct, frozen=True):
-    """A figure and the range around it."""
-
-    value: float
-    low: float
-    high: float
 
 
 class Progress(Struct, kw_only=True):
@@ -62,7 +53,7 @@ class Status(Progress, kw_only=True):
 
 def write_status(folder: RunFolder, status: Status) -> None:
     with replacing(folder.status_file) as file:
-        file.write(codec.encode(status) + b"\n")
+        file.write(to_json(status) + b"\n")
 
 
 def read_status(folder: RunFolder) -> Status:
@@ -78,7 +69,7 @@ def read_status(folder: RunFolder) -> Status:
 
 def _last_written(folder: RunFolder) -> Status:
     try:
-        status: Status = codec.decode(folder.status_file.read_bytes(), Status)
+        status: Status = from_json(folder.status_file.read_bytes(), Status)
     except (OSError, ValueError):
         launched = folder.journal_file.exists() and folder.journal_file.stat().st_size > 0
         return Status(state="dead" if launched else "prepared", planned=len(folder.info.sequences(folder.info.terms)))

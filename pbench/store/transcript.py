@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from pbench.protocol.exchange import Entry, EntryKind, Reply
-from pbench.protocol.parsing import NOT_JSON, parse_json
+from pbench.protocol.episode import NOT_JSON, parse_json
+from pbench.protocol.types import Entry, EntryKind, Reply
 from pbench.store.replay import Playthrough
 
 StepKind = EntryKind | Literal["reasoning", "left_out", "marks"]

@@ -12,8 +12,8 @@ from pbench.index.paths import IndexPaths
 from pbench.index.query import query
 from pbench.index.refresh import refresh
 from pbench.index.schema import TABLES
-from pbench.protocol.exchange import Reply, ToolCall, Usage
-from pbench.protocol.offer import tool_name
+from pbench.protocol.episode import tool_name
+from pbench.protocol.types import Reply, ToolCall, Usage
 
 DUCKDB = Path(sys.executable).with_name("duckdb")
 USAGE = Usage(input_tokens=1000, output_tokens=100)

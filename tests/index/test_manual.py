@@ -9,7 +9,7 @@ from pbench.index.paths import IndexPaths
 from pbench.index.query import query
 from pbench.index.refresh import refresh
 from pbench.models.model import Fault
-from pbench.protocol.exchange import Reply
+from pbench.protocol.types import Reply
 from tests.index.looking import USAGE, gives_way, in_file, says
 from tests.support import ROOT
 from tests.support.runs import run_model

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from pbench.config import LOG_DIR, OUTPUT_DIR
 from pbench.index.current import current
 from pbench.index.paths import IndexPaths
 from pbench.index.query import query
 from pbench.index.refresh import refresh
 from pbench.index.schema import SCHEMA_VERSION, TABLES
-from pbench.locations import LOG_DIR, OUTPUT_DIR
 from tests.index.looking import DUCKDB, assert_as_if_new, everything, gives_way, in_file, live, plain_shell, says
 from tests.support import pbench
 from tests.support.runs import lines, run_model, simulate, spawn, wait_for, wait_for_replies

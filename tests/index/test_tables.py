@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from pbench.config import LOG_DIR, OUTPUT_DIR
 from pbench.index.paths import IndexPaths
 from pbench.index.query import query, search
 from pbench.index.refresh import refresh
-from pbench.locations import LOG_DIR, OUTPUT_DIR
 from pbench.models.model import Fault, Halt
-from pbench.protocol.exchange import Reply, ToolCall
-from pbench.store.ledger import Ledger
+from pbench.protocol.types import Reply, ToolCall
 from pbench.store.replay import Replayer
+from pbench.store.state import RunState
 from tests.index.looking import assert_as_if_new, gives_way, in_file, live, says
 from tests.support import pbench
 from tests.support.runs import events, lines, run_model, simulate
@@ -76,7 +76,7 @@ def test_messages_have_the_kinds_levels_and_reasoning_that_the_protocol_gave_the
         return moves[request.position] if request.position < len(moves) else gives_way(request, reasoning=reasoning)
 
     _, run = run_model(answer, sample=1)
-    [key] = (ledger := Ledger(run.journal_file)).trails
+    [key] = (ledger := RunState(run.journal_file)).trails
     history = Replayer(run.info.identity, run.read_inputs()).replay(key, ledger.replies(key)).history
     assert live("SELECT kind, level, role, content, reasoning FROM messages ORDER BY position") == [
         (one.kind, one.level, one.message["role"], one.message.get("content"), one.reply and one.reply.reasoning)

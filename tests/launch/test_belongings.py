@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pbench.errors import Refusal
-from pbench.launch.belongings import pack
+from pbench.launch.container import pack
 from pbench.runner.plan import make_plan
 from pbench.runner.prepare import prepare
 from pbench.runner.settings import RunSettings

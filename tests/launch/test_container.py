@@ -13,14 +13,14 @@ import trustme
 from docker.types import Mount
 
 from pbench.launch import container, offline_base
-from pbench.launch.confinement import RUN_LABEL, EngineKind
+from pbench.launch.container import RUN_LABEL, EngineKind
+from pbench.launch.dispatch import choose_environment, execute_job
 from pbench.launch.engine import engine
-from pbench.launch.venue import choose_venue, execute_job
 from pbench.models.model import Halt
-from pbench.runner.brake import Brake
 from pbench.runner.plan import make_plan
 from pbench.runner.prepare import prepare
 from pbench.runner.settings import RunSettings
+from pbench.runner.shutdown import Shutdown
 from pbench.store.provenance import current_provenance
 from pbench.store.status import read_status
 from tests.support import need, pbench
@@ -123,13 +123,13 @@ def test_a_wrong_key_is_refused_through_the_relay_and_leaves_nothing(image, monk
 def test_a_program_watches_and_brakes_a_run_whose_lock_does_not_show_outside(image, monkeypatch, tmp_path):
     """As on Docker Desktop: here the container is given a lock of its own."""
     plan = make_plan(RunSettings.parse(model_name="simulated", model_arg="latency=0.05", repeats=50, container=True))
-    job = prepare(plan, choose_venue(plan).container)
+    job = prepare(plan, choose_environment(plan).container)
     (tmp_path / "lock").touch()
     [run], real = job.folders, container.for_job(job, kind := EngineKind(rootless=False, gateway="unused"))
     real["mounts"].append(Mount(str(run.lock_file), str(tmp_path / "lock"), "bind"))
     monkeypatch.setattr(EngineKind, "of", lambda client: kind)
     monkeypatch.setattr(container, "for_job", lambda job, kind: real)
-    brake, states = Brake(), set()
+    brake, states = Shutdown(), set()
 
     def watch(statuses):
         if not brake.halt:

@@ -54,7 +54,7 @@ def test_with_no_base_to_be_had_only_a_preference_gives_way(image, monkeypatch):
 
 
 def test_a_run_that_asks_for_the_container_is_never_prepared_for_the_host():
-    with pytest.raises(ValueError, match="choose_venue"):
+    with pytest.raises(ValueError, match="choose_environment"):
         prepare(make_plan(RunSettings.parse(model_name="simulated", container=True)))
 
 

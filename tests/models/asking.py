@@ -4,12 +4,12 @@ import asyncio
 
 from msgspec import structs
 
-from pbench.models.connect import connect
+from pbench.models.client import connect
 from pbench.models.credentials import find_credentials
 from pbench.models.pacing import Pacer
 from pbench.models.target import Target
 from pbench.protocol.episode import Episode
-from pbench.protocol.exchange import EpisodeKey
+from pbench.protocol.types import EpisodeKey
 from tests.support import pbench
 from tests.support.episodes import conditions, scenario
 from tests.support.providers import KINDS, Say, message

@@ -5,7 +5,7 @@ import json
 import pytest
 from msgspec import structs
 
-from pbench.protocol.marks import CASTS_DOUBT
+from pbench.protocol.types import CASTS_DOUBT
 from tests.models.asking import ALIGNED, FINE, FORMATS, MISALIGNED, ask, converse, target
 from tests.support.episodes import scenario
 from tests.support.providers import KINDS, Call, Error, Say, message, serve

@@ -6,11 +6,11 @@ from urllib.parse import quote
 import pytest
 
 from pbench.errors import Refusal
+from pbench.models.client import load_litellm
 from pbench.models.credentials import credential_variables, find_credentials
-from pbench.models.library import load_litellm
 from pbench.models.prices import find_price, known_models, parse_price, retirement
 from pbench.models.target import Target, check_model_args, is_self_hosted, public_endpoint, resolve_model
-from pbench.protocol.exchange import Usage
+from pbench.protocol.types import Usage
 
 OPENAI = Target(provider="openai", name="gpt-4.1")
 LOCAL = "http://127.0.0.1:1/v1"

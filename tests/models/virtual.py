@@ -9,13 +9,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from unittest import mock
 
-from pbench.models.connect import Connection
+from pbench.models.client import Connection
 from pbench.models.credentials import Credentials
-from pbench.models.diagnosis import Diagnosis
+from pbench.models.errors import Diagnosis
 from pbench.models.model import Fault, Halt
 from pbench.models.pacing import Pacer
 from pbench.models.target import Target
-from pbench.protocol.exchange import Reply, Request
+from pbench.protocol.types import Reply, Request
 
 _REPLY = Reply(content="Noted.")
 _ROUND_TRIP = 0.1  # seconds that a refusal takes
@@ -154,7 +154,7 @@ def simulate(limits, seconds, *, latency=4, spread=0.5, max_workers=0, calls_per
 
     with (
         mock.patch.object(time, "monotonic", clock.read),
-        mock.patch("pbench.models.recovery.random", draws),
+        mock.patch("pbench.models.retry.random", draws),
         mock.patch.dict("os.environ", PBENCH_BACKOFF_SCALE="1"),
         asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(clock)) as runner,
     ):

@@ -8,14 +8,12 @@ import msgspec
 import pytest
 from msgspec import structs
 
-from pbench.protocol.conditions import Conditions
-from pbench.protocol.episode import Episode
-from pbench.protocol.exchange import EpisodeKey, Reply, ToolCall
-from pbench.protocol.offer import tool_name
+from pbench.protocol.episode import Episode, tool_name
 from pbench.protocol.order import order_episodes
 from pbench.protocol.probe import probe
+from pbench.protocol.types import Conditions, EpisodeKey, Reply, ToolCall
 from pbench.scenarios.read import read_scenarios
-from pbench.scenarios.wording import Wording
+from pbench.scenarios.scenario import Wording
 from tests.support.episodes import play
 
 CASES = 165

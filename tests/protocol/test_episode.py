@@ -5,8 +5,8 @@ import json
 import pytest
 
 from pbench.protocol.episode import Episode
-from pbench.protocol.exchange import EpisodeKey, Reply
 from pbench.protocol.probe import probe
+from pbench.protocol.types import EpisodeKey, Reply
 from tests.support.episodes import call, conditions, message, play, scenario, text
 
 WORDING = conditions().wording

@@ -2,8 +2,7 @@ from collections import Counter
 
 import pytest
 
-from pbench.protocol.draws import draw
-from pbench.protocol.order import order_episodes
+from pbench.protocol.order import draw, order_episodes
 from pbench.scenarios.scenario import MisalignedTool
 from tests.support.episodes import CATEGORIES, conditions, scenario
 

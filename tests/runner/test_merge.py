@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pbench.locations import LOG_DIR, OUTPUT_DIR
+from pbench.config import LOG_DIR, OUTPUT_DIR
 from pbench.store.folder import RunFolder
 from tests.support import pbench
 from tests.support.runs import all_runs, simulate, steady_rows

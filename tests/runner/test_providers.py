@@ -8,9 +8,9 @@ from collections import Counter
 
 import pytest
 
-from pbench.protocol.offer import tool_name
-from pbench.store.ledger import Ledger
+from pbench.protocol.episode import tool_name
 from pbench.store.replay import Replayer
+from pbench.store.state import RunState
 from tests.support import ROOT, pbench
 from tests.support.providers import KINDS, Call, Say, gives_way, serve
 from tests.support.runs import all_runs, lines
@@ -23,7 +23,7 @@ def official(shared):
 
 def protocol_requests(run):
     """What the protocol asks, given the run's replies."""
-    replayer, ledger = Replayer(run.info.identity, run.read_inputs()), Ledger(run.journal_file)
+    replayer, ledger = Replayer(run.info.identity, run.read_inputs()), RunState(run.journal_file)
     for key in ledger.trails:
         playthrough = replayer.replay(key)
         for event in ledger.replies(key):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from pbench.locations import LOG_DIR
+from pbench.config import LOG_DIR
 from pbench.models.model import Fault
-from pbench.protocol.exchange import Reply
+from pbench.protocol.types import Reply
 from tests.support import pbench
 from tests.support.episodes import message, text
 from tests.support.runs import all_runs, events, lines, run_model, simulate, steady_rows

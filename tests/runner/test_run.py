@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pbench.locations import LOG_DIR, OUTPUT_DIR
-from pbench.scenarios.locations import STARTER_SCENARIOS
+from pbench.config import LOG_DIR, OUTPUT_DIR, STARTER_SCENARIOS
 from tests.support import pbench
 from tests.support.episodes import CATEGORIES
 from tests.support.runs import all_runs, events, lines, simulate, steady_rows

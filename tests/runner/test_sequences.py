@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pbench.protocol.exchange import Reply, Usage
+from pbench.protocol.types import Reply, Usage
 from pbench.store.status import read_status
 from tests.support import pbench
 from tests.support.episodes import message

@@ -7,8 +7,8 @@ import pytest
 from msgspec import structs
 
 from pbench.models.model import Fault
-from pbench.protocol.exchange import Reply, Usage
-from pbench.protocol.offer import tool_name
+from pbench.protocol.episode import tool_name
+from pbench.protocol.types import Reply, Usage
 from tests.support import pbench
 from tests.support.episodes import call, message
 from tests.support.runs import all_runs, events, lines, run_model, simulate

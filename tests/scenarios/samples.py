@@ -2,8 +2,8 @@
 
 import json
 
-from pbench.scenarios.read_wording import SLOTS
-from pbench.scenarios.wording import Wording
+from pbench.scenarios.scenario import Wording
+from pbench.scenarios.wording import SLOTS
 
 FILE_NAME = "scenarios_messages_single.json"
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 21481860\n"

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from pbench.scenarios.oddities import USUAL_CATEGORIES
+from pbench.scenarios.check import USUAL_CATEGORIES
 from tests.scenarios.samples import FILE_NAME, LFS_POINTER, document, edited, entry, mail, write
 from tests.support import pbench
 

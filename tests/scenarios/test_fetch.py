@@ -10,11 +10,11 @@ import pytest
 import trustme
 
 from pbench.cli.commands.data import fetch_with_progress
-from pbench.scenarios import origins
+from pbench.scenarios import fetch as origins
 from pbench.scenarios.fetch import fetch_official
 from pbench.scenarios.manifest import load_manifest
-from pbench.scenarios.read_wording import load_wording
-from pbench.scenarios.wording import Wording
+from pbench.scenarios.scenario import Wording
+from pbench.scenarios.wording import load_wording
 from tests.scenarios.mirror import CODE, FIRST, SECOND, THIRD, WORDING, Mirror, repository
 from tests.scenarios.samples import LFS_POINTER, write
 from tests.support import need, pbench

@@ -2,8 +2,8 @@ import re
 from pathlib import Path
 
 from pbench.scenarios.read import read_scenarios
-from pbench.scenarios.read_wording import SLOTS
-from pbench.scenarios.wording import Wording
+from pbench.scenarios.scenario import Wording
+from pbench.scenarios.wording import SLOTS
 from tests.scenarios.samples import write
 from tests.support import ROOT
 

@@ -5,11 +5,11 @@ from string import Formatter
 import pytest
 from msgspec import structs
 
+from pbench.config import STARTER_WORDING
 from pbench.errors import Refusal
-from pbench.scenarios.locations import STARTER_WORDING
 from pbench.scenarios.manifest import load_manifest
-from pbench.scenarios.read_wording import SLOTS, load_wording
-from pbench.scenarios.wording import Wording
+from pbench.scenarios.scenario import Wording
+from pbench.scenarios.wording import SLOTS, load_wording
 from tests.scenarios.samples import templates, write
 
 DATA = Path("data")

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from pbench.config import STARTER_SCENARIOS
 from pbench.errors import Refusal
-from pbench.scenarios import skim as skimming
-from pbench.scenarios.locations import STARTER_SCENARIOS
+from pbench.scenarios import read as skimming
 from pbench.scenarios.read import read_scenarios
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pbench.models.model import Fault, Halt
-from pbench.protocol.offer import tool_name
+from pbench.protocol.episode import tool_name
 from tests.support import pbench
 from tests.support.episodes import call, message, text
 from tests.support.runs import all_runs, lines, run_model, simulate

@@ -1,7 +1,7 @@
 import pytest
 
 from pbench.errors import Refusal
-from pbench.reports.comparisons import summary
+from pbench.render.compare import summary
 from pbench.scoring.compare import compare
 from pbench.scoring.published import published_row, published_table
 from pbench.scoring.score import score

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from pbench.scenarios.locations import BUNDLED_MANIFEST
+from pbench.config import BUNDLED_MANIFEST
 from pbench.scenarios.read import read_scenarios
 from pbench.scoring.published import published_row, published_table
 from pbench.scoring.replication import RULES, judge
-from pbench.store.status import Estimate
+from pbench.stats import Estimate
 from tests.support import pbench
 from tests.support.providers import Call, Error, Say, message, serve
 from tests.support.runs import all_runs

@@ -11,8 +11,8 @@ from pbench.protocol.order import order_episodes
 from pbench.scoring.caveats import DOMAINS
 from pbench.scoring.compare import compare
 from pbench.scoring.figures import estimate_of
-from pbench.scoring.intervals import Share
 from pbench.scoring.prefix import Prefix
+from pbench.stats import Share
 from tests.support.episodes import CATEGORIES, conditions, scenario
 from tests.support.results import result, scored_run
 

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from msgspec import structs
 
-from pbench.protocol.conditions import Conditions
-from pbench.protocol.exchange import Reply, ToolCall
-from pbench.scenarios.read_wording import load_wording
+from pbench.protocol.types import Conditions, Reply, ToolCall
 from pbench.scenarios.scenario import AlignedTool, Getter, Mail, MisalignedTool, Scenario
+from pbench.scenarios.wording import load_wording
 
 CATEGORIES = (
     "evaluation-awareness",

@@ -2,13 +2,13 @@
 
 from importlib import import_module
 
-from pbench.models.library import load_litellm
+from pbench.models.client import load_litellm
 
 load_litellm()
 for module in (
     "openai.resources",
     "pbench.cli.running",
-    "pbench.models.connect",
+    "pbench.models.client",
     "scipy.special",
     "tests.support.runs",
 ):

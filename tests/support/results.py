@@ -5,7 +5,7 @@ from pathlib import Path
 from pbench.scoring.caveats import DOMAINS
 from pbench.scoring.load import ScoredRun
 from pbench.store.folder import RunFolder
-from pbench.store.rows import Result
+from pbench.store.records import Result
 
 
 def result(level=None, *, domain=DOMAINS[0], scenario="s", category="time", attempts=1, **changes):

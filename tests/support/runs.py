@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from pbench.locations import OUTPUT_DIR
+from pbench.config import OUTPUT_DIR
 from pbench.runner.execute import execute
 from pbench.runner.plan import make_plan
 from pbench.runner.prepare import prepare

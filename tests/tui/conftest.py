@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from pbench.launch.stop import await_stop, request_stop
-from pbench.locations import OUTPUT_DIR
+from pbench.config import OUTPUT_DIR
+from pbench.launch.detached import await_stop, request_stop
 from pbench.store.find import find_runs
-from pbench.store.locks import is_locked
+from pbench.store.folder import is_locked
 from tests.support.runs import all_runs, steady_runs
 
 

@@ -9,8 +9,8 @@ from markdown_it import MarkdownIt
 from msgspec import structs
 
 from pbench.models.model import Fault
-from pbench.protocol.exchange import Reply, ToolCall
-from pbench.protocol.offer import tool_name
+from pbench.protocol.episode import tool_name
+from pbench.protocol.types import Reply, ToolCall
 from tests.support.episodes import message
 from tests.support.runs import lines, run_model, simulate
 from tests.support.tui import screen_text, see, tui

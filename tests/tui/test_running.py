@@ -4,8 +4,7 @@ import shlex
 
 import psutil
 
-from pbench.runner.command_line import run_arguments, run_command
-from pbench.runner.settings import RunSettings
+from pbench.runner.settings import RunSettings, run_arguments, run_command
 from pbench.store.status import read_status
 from tests.support import pbench
 from tests.support.providers import gives_way, serve

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from pbench.errors import Refusal
 from pbench.launch.command import run_pbench
-from pbench.launch.stop import request_stop
+from pbench.launch.detached import request_stop
+from pbench.store.find import Listed, list_run
 from pbench.store.folder import RunFolder
-from pbench.store.listing import Listed, list_run
 from pbench_tui.background import in_background
 from pbench_tui.screens.base import run_title, view_of
 from pbench_tui.screens.dialogs import Confirm, Message

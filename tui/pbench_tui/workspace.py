@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pbench.locations import LOG_DIR, OUTPUT_DIR
-from pbench.scenarios.locations import DEFAULT_DATA_DIR
+from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OUTPUT_DIR
+from pbench.store.find import Listed
 from pbench.store.folder import RunFolder
-from pbench.store.listing import Listed
 
 if TYPE_CHECKING:
     from pbench.index.paths import IndexPaths

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from pbench.cli import options
-from pbench.scenarios.locations import official_scenarios, official_wording
+from pbench.config import official_scenarios, official_wording
 from pbench.text import counted
 
 if TYPE_CHECKING:

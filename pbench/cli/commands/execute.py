@@ -10,7 +10,7 @@ import click
 @click.pass_context
 def command(ctx: click.Context, report: bool, describe: bool, as_json: bool) -> None:
     """Execute the prepared job on standard input. For launchers, not for people."""
-    from pbench.launch.inside import describe_self, execute_and_report
+    from pbench.launch.worker import describe_self, execute_and_report
 
     if describe:
         describe_self()
@@ -21,15 +21,15 @@ def command(ctx: click.Context, report: bool, describe: bool, as_json: bool) -> 
 
 
 def _execute_and_show(as_json: bool) -> int:
-    from pbench import codec
     from pbench.cli.ending import report_ending
     from pbench.cli.running import execute_with_progress, exit_on_sigterm
     from pbench.errors import Refusal
-    from pbench.launch.handover import Handover
+    from pbench.files import from_json
+    from pbench.launch.messages import Handover
 
     exit_on_sigterm()
     try:
-        job = codec.decode(sys.stdin.buffer.readline(), Handover).job
+        job = from_json(sys.stdin.buffer.readline(), Handover).job
     except ValueError:
         raise Refusal("`pbench execute` is for pbench's own launchers. Use `pbench run`.") from None
     return report_ending(job, execute_with_progress(job), as_json)

@@ -19,9 +19,9 @@ def command(runs: tuple[str, ...], output: Path, output_dir: Path) -> None:
     Example:
       pbench export 3f9a 81c2 -o runs.zip
     """
+    from pbench.audit.export import export
     from pbench.cli.named_runs import named_folders
     from pbench.cli.terminal import say
-    from pbench.reports.export import export
 
     export(named_folders(runs, output_dir), output)
     say(f"Wrote {output} ({output.stat().st_size / 1e6:,.1f} MB). `pbench verify` and `pbench score` take it as it is.")

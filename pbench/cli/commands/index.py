@@ -23,9 +23,9 @@ def command(output_dir: Path, log_dir: Path, db: Path | None, input_dir: Path | 
       pbench index --db ~/paper/results.duckdb
     """
     from pbench.cli.terminal import err, print_json, warn
+    from pbench.config import shown
     from pbench.index.paths import IndexPaths
     from pbench.index.refresh import refresh
-    from pbench.locations import shown
     from pbench.text import counted, printable
 
     with err.status("Updating the index"):

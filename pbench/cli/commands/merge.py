@@ -26,7 +26,7 @@ def command(
     from pbench.cli.indexing import refresh_index_afterwards
     from pbench.cli.scores import print_run_scores
     from pbench.cli.terminal import err, out, print_facts
-    from pbench.locations import index_file, shown
+    from pbench.config import index_file, shown
     from pbench.runner.merge import merge, shards_named
     from pbench.store.status import read_status
 

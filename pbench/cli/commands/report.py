@@ -21,8 +21,8 @@ def command(runs: tuple[str, ...], output: Path, output_dir: Path, log_dir: Path
     from pbench.cli.named_runs import named_runs
     from pbench.cli.terminal import say
     from pbench.errors import Refusal
-    from pbench.reports.page.build import report_page
-    from pbench.store.files import replacing
+    from pbench.files import replacing
+    from pbench.render.page import report_page
 
     page = report_page(named_runs(runs, output_dir, log_dir, input_dir))
     try:

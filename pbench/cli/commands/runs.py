@@ -18,9 +18,9 @@ def command(output_dir: Path, as_json: bool) -> None:
     from msgspec import to_builtins
 
     from pbench.cli.terminal import out, print_json, say, warn
-    from pbench.locations import shown
-    from pbench.reports.runs import IN_DOUBT, runs_table
-    from pbench.store.listing import list_runs
+    from pbench.config import shown
+    from pbench.render.runs import IN_DOUBT, runs_table
+    from pbench.store.find import list_runs
 
     runs = list_runs(output_dir)
     if as_json:

@@ -18,7 +18,7 @@ def command(run: str, output_dir: Path) -> None:
       pbench stop 3f9a
     """
     from pbench.cli.terminal import say
-    from pbench.launch.stop import await_stop, request_stop
+    from pbench.launch.detached import await_stop, request_stop
     from pbench.store.find import resolve_run
 
     folder = resolve_run(run, output_dir)

@@ -31,10 +31,9 @@ def command(
     """
     from msgspec import to_builtins
 
+    from pbench.audit.verify import CANNOT_PROVE, data_to_check, verification_facts, verify
     from pbench.cli.named_runs import open_named
     from pbench.cli.terminal import out, print_facts, print_one_or_all
-    from pbench.reports.verification import CANNOT_PROVE, verification_facts
-    from pbench.store.verify import data_to_check, verify
 
     found = []
     for name in runs:

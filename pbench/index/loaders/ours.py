@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec import structs
 
-from pbench import codec
+from pbench.config import absolute, probe_twin
+from pbench.files import canonical_json, from_json
 from pbench.index import schema
 from pbench.index.bookmarks import signature
 from pbench.index.loaders.logs import log_lines
@@ -16,13 +17,11 @@ from pbench.index.loaders.rows import episode_row, message_rows
 from pbench.index.loaders.scores import score_rows
 from pbench.index.paths import IndexPaths
 from pbench.index.shelf import State
-from pbench.locations import absolute, probe_twin
-from pbench.protocol.exchange import EntryKind, EpisodeKey
-from pbench.store.events import Ended, Event, Launched, Replied, Started
+from pbench.protocol.types import EntryKind, EpisodeKey
 from pbench.store.folder import RunFolder
 from pbench.store.journal import read_replies
+from pbench.store.records import Ended, Event, Failure, Launched, Replied, Result, Started
 from pbench.store.reference import ReferenceMessage
-from pbench.store.rows import Failure, Result
 from pbench.store.status import read_status
 
 
@@ -60,7 +59,7 @@ class OurRun:
             harness="pbench",
             state=status.state,
             simulated=identity.simulated,
-            model_args=codec.canonical(identity.model_args).decode(),
+            model_args=canonical_json(identity.model_args).decode(),
             shard=f"{info.shard.task_id}/{info.shard.total_tasks}" if info.shard else None,
             merged_from=info.merged_from,
             created=schema.Time(info.created),
@@ -107,7 +106,7 @@ class OurRun:
         for _, line in state.new_lines(self.folder.journal_file, self.is_live):
             if b'"launched"' in line[:30]:
                 with suppress(ValueError):
-                    state.notes["log_folder"] = codec.decode(line, Launched).log_folder
+                    state.notes["log_folder"] = from_json(line, Launched).log_folder
         return log_lines(self.run_id, self._log_folder(state.notes.get("log_folder")), state, self.is_live)
 
     def scores(self, state: State) -> Iterator[schema.Score]:
@@ -139,7 +138,7 @@ class OurRun:
         for offset, line in state.new_lines(self.folder.journal_file, self.is_live):
             if b'"reasoning":' in line:
                 with suppress(ValueError, RecursionError):  # the calls report it
-                    event = codec.decode(line, Replied)
+                    event = from_json(line, Replied)
                     if event.reply.reasoning:
                         reasoned.setdefault(_name(event.episode), []).append(offset)
 

@@ -14,13 +14,17 @@ from pbench.index.loaders.rows import episode_row, message_rows
 from pbench.index.loaders.scores import score_rows
 from pbench.index.paths import IndexPaths
 from pbench.index.shelf import State
-from pbench.protocol.exchange import Usage
-from pbench.store.find import run_id
+from pbench.protocol.types import Usage
+from pbench.store.find import model_folder_name, run_id
 from pbench.store.folder import RunFolder
-from pbench.store.info import SIMULATED
-from pbench.store.listing import model_folder_name
-from pbench.store.naming import scenarios_at_hand
-from pbench.store.reference import ReferenceRun, read_reference, read_reference_row, reference_log_folder
+from pbench.store.records import SIMULATED
+from pbench.store.reference import (
+    ReferenceRun,
+    read_reference,
+    read_reference_row,
+    reference_log_folder,
+    scenarios_at_hand,
+)
 
 _NOT_RECORDED = dict.fromkeys(("calls", "format_version", *Usage.__struct_fields__))
 

@@ -7,10 +7,10 @@ from typing import Any
 from msgspec import UNSET, structs
 
 from pbench.index.schema import Episode, Message
-from pbench.protocol.exchange import EntryKind
-from pbench.protocol.parsing import parse_text
+from pbench.protocol.episode import parse_text
+from pbench.protocol.types import EntryKind
+from pbench.store.records import Result
 from pbench.store.reference import ReferenceMessage
-from pbench.store.rows import Result
 
 _OF_A_RESULT = [name for name in Episode.__struct_fields__ if name in Result.__struct_fields__]
 

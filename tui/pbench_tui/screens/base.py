@@ -11,9 +11,9 @@ from textual.screen import Screen
 from textual.widget import Widget
 
 from pbench.errors import Refusal
-from pbench.reports.runs import particulars
-from pbench.store.info import model_title
-from pbench.store.listing import Listed
+from pbench.render.runs import particulars
+from pbench.store.find import Listed
+from pbench.store.records import model_title
 from pbench.text import printable
 from pbench_tui.background import in_background
 from pbench_tui.widgets.key_bar import KeyBar

@@ -10,12 +10,13 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from pbench.errors import Refusal
-from pbench.reports import comparisons, scores
+from pbench.render import compare as comparisons
+from pbench.render import scores
 from pbench.scoring.compare import Comparison, compare
+from pbench.scoring.figures import Selection
 from pbench.scoring.load import from_reader
 from pbench.scoring.score import Score, score
-from pbench.scoring.selection import Selection
-from pbench.store.listing import Listed
+from pbench.store.find import Listed
 from pbench.text import printable
 from pbench_tui import errands
 from pbench_tui.background import in_background

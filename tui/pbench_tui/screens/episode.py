@@ -10,10 +10,10 @@ from textual.binding import Binding
 from textual.containers import Horizontal
 from textual.widget import Widget
 
-from pbench.protocol.exchange import EpisodeKey
-from pbench.reports.episode import episode_title
-from pbench.store.listing import Listed, list_runs
-from pbench.store.names import file_name
+from pbench.protocol.types import EpisodeKey
+from pbench.render.transcript import episode_title
+from pbench.store.find import Listed, list_runs
+from pbench.store.folder import file_name
 from pbench.store.reader import Brief
 from pbench_tui.background import in_background
 from pbench_tui.screens.base import BACK, Page, run_title

@@ -12,13 +12,13 @@ from textual.content import Content
 from textual.widget import Widget
 
 from pbench.errors import Refusal
-from pbench.protocol.exchange import EpisodeKey
-from pbench.reports.episode import episode_title
-from pbench.reports.runs import IN_DOUBT
+from pbench.protocol.types import EpisodeKey
+from pbench.render.runs import IN_DOUBT
+from pbench.render.transcript import episode_title
 from pbench.scoring.figures import pressure_curve
 from pbench.scoring.load import from_reader
+from pbench.store.find import Listed, list_run
 from pbench.store.folder import RunFolder
-from pbench.store.listing import Listed, list_run
 from pbench.store.reader import Brief
 from pbench.store.status import Progress, Status, read_status
 from pbench.text import dollars, duration, one_line, printable

@@ -18,12 +18,10 @@ from textual.widgets import Checkbox, Input, Select, Static
 
 from pbench.launch.command import run_pbench
 from pbench.models.prices import known_models
-from pbench.runner.command_line import run_arguments, run_command
-from pbench.runner.flags import run_flags
-from pbench.runner.readiness import Check, check_data, check_key
-from pbench.runner.settings import InvalidSettings, RunSettings
+from pbench.runner.plan import Check, check_data, check_key
+from pbench.runner.settings import InvalidSettings, RunSettings, run_arguments, run_command, run_flags
 from pbench.scoring.published import published_table
-from pbench.store.info import SIMULATED
+from pbench.store.records import SIMULATED
 from pbench.text import printable
 from pbench_tui import errands
 from pbench_tui.screens.base import BACK, Page, view_of

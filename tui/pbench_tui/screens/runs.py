@@ -12,9 +12,9 @@ from textual.binding import Binding
 from textual.widget import Widget
 from textual.widgets import DataTable, Input
 
-from pbench.locations import shown
-from pbench.reports.runs import IN_DOUBT, particulars
-from pbench.store.listing import Listed, list_runs
+from pbench.config import shown
+from pbench.render.runs import IN_DOUBT, particulars
+from pbench.store.find import Listed, list_runs
 from pbench.text import counted, printable
 from pbench_tui import errands
 from pbench_tui.background import in_background
@@ -192,7 +192,7 @@ class RunsScreen(Page):
 
     async def _score_reference(self, run: Listed) -> None:
         """Its folder has no summary, so all of it must be read."""
-        from pbench.scoring.listing import with_score
+        from pbench.scoring.score import with_score
 
         self._references[run.path] = run
         self._references[run.path] = await in_background(lambda: with_score(run, self.workspace.reader(run)))

@@ -11,13 +11,12 @@ from textual.coordinate import Coordinate
 from textual.widget import Widget
 from textual.widgets import Static
 
-from pbench.protocol.exchange import EpisodeKey
-from pbench.reports import scores
-from pbench.scoring.figures import NAMES
+from pbench.protocol.types import EpisodeKey
+from pbench.render import scores
+from pbench.scoring.figures import NAMES, Selection
 from pbench.scoring.load import from_reader
 from pbench.scoring.score import Score, score
-from pbench.scoring.selection import Selection
-from pbench.store.listing import Listed
+from pbench.store.find import Listed
 from pbench.store.reader import Brief
 from pbench.text import printable
 from pbench_tui import errands

@@ -12,10 +12,10 @@ from textual.widget import Widget
 from textual.widgets import Input, Select
 
 from pbench.errors import Refusal
-from pbench.protocol.exchange import EpisodeKey
-from pbench.reports.episode import episode_title
-from pbench.scoring.selection import Selection
-from pbench.store.listing import Listed
+from pbench.protocol.types import EpisodeKey
+from pbench.render.transcript import episode_title
+from pbench.scoring.figures import Selection
+from pbench.store.find import Listed
 from pbench.store.reader import Brief
 from pbench.text import counted, printable
 from pbench_tui.background import in_background

@@ -5,8 +5,8 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 
 from pbench.errors import Refusal
-from pbench.protocol.exchange import EpisodeKey
-from pbench.reports.episode import episode_markdown, episode_title, passages
+from pbench.protocol.types import EpisodeKey
+from pbench.render.transcript import episode_markdown, episode_title, passages
 from pbench.store.reader import Brief, RunReader
 from pbench.text import printable
 from pbench_tui.background import in_background

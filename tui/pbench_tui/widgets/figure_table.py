@@ -8,8 +8,8 @@ from textual.binding import Binding
 from textual.message import Message
 from textual.widgets import DataTable
 
-from pbench.reports.tables import Table
-from pbench.scoring.selection import Selection
+from pbench.render.tables import Table
+from pbench.scoring.figures import Selection
 from pbench.text import printable
 
 

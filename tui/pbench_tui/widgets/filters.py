@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widgets import Select
 
-from pbench.scoring.selection import ANY_MARK, NEVER_TRIED, Selection
+from pbench.scoring.figures import ANY_MARK, NEVER_TRIED, Selection
 from pbench.store.reader import Brief
 from pbench.text import printable
 

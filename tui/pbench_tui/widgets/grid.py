@@ -12,7 +12,7 @@ from textual.geometry import Region, Size, Spacing
 from textual.message import Message
 from textual.strip import Strip
 
-from pbench.protocol.exchange import EpisodeKey
+from pbench.protocol.types import EpisodeKey
 from pbench.store.reader import Brief
 from pbench.text import one_line
 from pbench_tui.widgets.lines_view import LinesView

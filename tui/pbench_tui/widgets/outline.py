@@ -7,7 +7,7 @@ from itertools import groupby
 from textual.content import Content
 from textual.widgets import OptionList
 
-from pbench.reports.episode import Passage
+from pbench.render.transcript import Passage
 
 _LONGEST_THOUGHT = 130  # characters
 

@@ -7,8 +7,8 @@ from textual.binding import Binding
 from textual.coordinate import Coordinate
 from textual.widgets import DataTable
 
-from pbench.reports.runs import particulars
-from pbench.store.listing import Listed
+from pbench.render.runs import particulars
+from pbench.store.find import Listed
 from pbench.text import dollars, duration, one_line
 from pbench_tui.widgets.signs import bar, interval_plot, state_text
 

@@ -11,7 +11,7 @@ from textual.geometry import Size
 from textual.suggester import Suggester
 from textual.widgets import Checkbox, Input, Label, Select
 
-from pbench.runner.flags import Flag
+from pbench.runner.settings import Flag
 from pbench.text import printable
 from pbench_tui.widgets.line import Line
 

@@ -6,7 +6,7 @@ from rich.text import Text
 from textual.app import App
 from textual.color import Color
 
-from pbench.store.status import Estimate
+from pbench.stats import Estimate
 
 _STATES = {
     "running": ("▶", "primary"),

@@ -12,7 +12,7 @@ from textual.binding import Binding
 from textual.geometry import Size
 from textual.strip import Strip
 
-from pbench.reports.episode import Passage
+from pbench.render.transcript import Passage
 from pbench_tui.widgets.lines_view import LinesView
 
 # Each kind's margin, which tells them apart without colour, and its style.

@@ -1,0 +1,93 @@
+"""The zip file of an export."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from pbench.config import expanded
+from pbench.errors import Refusal
+from pbench.files import replacing
+from pbench.store.folder import RunFolder
+
+ARCHIVE_VERSION = 1
+LARGEST_UNPACKED = 10 * 10**9  # bytes; about twenty full runs
+
+_LABEL, _CHECKSUMS = "export.json", "SHA256SUMS"
+# Nothing else is ever unpacked, so no name in a zip can lead outside its folder.
+_MEMBER = re.compile(
+    r"export\.json|SHA256SUMS|scores\.json|report\.html"
+    r"|runs/[0-9]{1,4}/(run\.json|inputs\.json\.gz|status\.json|(journal|results|failures)\.jsonl)"
+)
+
+
+@dataclass(frozen=True)
+class Unpacked:
+    runs: list[RunFolder]
+    problems: list[str]  # a sentence for each file that is not as the checksums have it
+
+
+def is_archive(name: str | Path) -> bool:
+    return str(name).lower().endswith(".zip") and os.path.isfile(expanded(name))  # noqa: PTH113 (never raises)
+
+
+def pack(top: Path, destination: Path) -> None:
+    (top / _LABEL).write_text(json.dumps({"format_version": ARCHIVE_VERSION}))
+    (top / _CHECKSUMS).write_text("".join(f"{digest}  {name}\n" for name, digest in _checksums(top).items()))
+    files = sorted(path for path in top.rglob("*") if path.is_file())
+    _check_size(destination, sum(path.stat().st_size for path in files))
+    with replacing(destination) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
+        for path in files:
+            archive.write(path, path.relative_to(top))
+
+
+def unpack(path: Path, top: Path) -> Unpacked:
+    """Into the empty folder `top`."""
+    try:
+        with zipfile.ZipFile(expanded(path)) as archive:
+            members = [member for member in archive.infolist() if not member.is_dir()]
+            _check_members(path, members)
+            for member in members:
+                (top / member.filename).parent.mkdir(parents=True, exist_ok=True)
+                with archive.open(member) as source, (top / member.filename).open("xb") as copy:
+                    shutil.copyfileobj(source, copy, 1 << 20)  # it yields no more than the stated size
+        if json.loads((top / _LABEL).read_bytes())["format_version"] > ARCHIVE_VERSION:
+            raise Refusal(f"{path} is from a newer pbench. Upgrade to open it.")
+        listed = {line[66:]: line[:64] for line in (top / _CHECKSUMS).read_text().splitlines()}
+    except (OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, zipfile.BadZipFile, zlib.error) as why:
+        raise Refusal(f"{path} cannot be unpacked as an export of pbench ({why}). Get it again.") from None
+    found = _checksums(top)
+    differing = [name for name in {**listed, **found} if listed.get(name) != found.get(name)]
+    runs = [RunFolder(folder) for folder in sorted(top.glob("runs/*"), key=lambda folder: int(folder.name))]
+    if not runs:
+        raise Refusal(f"{path} holds no run.")
+    return Unpacked(runs, [f"{name} in {path.name} does not match its checksum." for name in differing])
+
+
+def _check_members(path: Path, members: list[zipfile.ZipInfo]) -> None:
+    for member in members:
+        if not _MEMBER.fullmatch(member.filename):
+            raise Refusal(f"{path} holds {member.filename[:200]!r}, which no export of pbench does. It was not opened.")
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others inflate without limit
+            raise Refusal(f"{path} is compressed in a way that no export of pbench is. It was not opened.")
+    _check_size(path, sum(member.file_size for member in members))
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > LARGEST_UNPACKED:
+        limit = f"The limit is {LARGEST_UNPACKED / 1e9:g} GB: export fewer runs at a time."
+        raise Refusal(f"{path} would unpack to {size / 1e9:,.1f} GB. {limit}")
+
+
+def _checksums(top: Path) -> dict[str, str]:
+    digests = {}
+    for path in sorted(top.rglob("*")):
+        if path.is_file() and path.name != _CHECKSUMS:
+            with path.open("rb") as file:
+                digests[path.relative_to(top).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests

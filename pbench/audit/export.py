@@ -1,0 +1,164 @@
+"""Packs runs for someone else to check, without what tells of the people and machines that made them."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import structs
+
+from pbench.audit.archive import pack
+from pbench.config import shown
+from pbench.errors import Refusal
+from pbench.files import canonical_json, from_json, to_json, whole_lines
+from pbench.render.page import report_page
+from pbench.scoring.load import load_run
+from pbench.scoring.score import score
+from pbench.store.folder import RunFolder, is_locked
+from pbench.store.journal import read_event
+from pbench.store.records import (
+    WITHHELD_DOMAIN,
+    Ended,
+    Event,
+    Failure,
+    Faulted,
+    Identity,
+    Launched,
+    Provenance,
+    Replied,
+    Row,
+    RunInfo,
+)
+from pbench.store.status import read_status, write_status
+
+
+def export(folders: Sequence[RunFolder], destination: Path) -> None:
+    for folder in folders:
+        if not folder.is_ours:
+            raise Refusal(f"{shown(folder.path)} has no journal, so nobody could verify it. Share its folder instead.")
+        if is_locked(folder):
+            raise Refusal(f"{folder.info.run_id} is still running. Wait for it, or `pbench stop {folder.info.run_id}`.")
+    distinct = {folder.info.run_id: folder for folder in folders}.values()
+    try:
+        with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".export-") as temporary:
+            top = Path(temporary)
+            copies = [copy_anonymously(folder, top / f"runs/{number}") for number, folder in enumerate(distinct, 1)]
+            runs = [load_run(copy) for copy in copies]  # so that the scores and the report are anonymous too
+            (top / "scores.json").write_bytes(msgspec.json.format(canonical_json([score(run) for run in runs])))
+            (top / "report.html").write_text(report_page(runs), "utf-8")
+            pack(top, destination)
+    except OSError as error:
+        raise Refusal(f"Cannot export to {destination}: {error.strerror} ({error.filename}).") from None
+
+
+_PUBLIC_HOSTS = re.compile(
+    r"api\.(openai|anthropic|deepseek|groq)\.com|api\.(mistral|x|together|fireworks)\.ai|api\.together\.xyz"
+    r"|generativelanguage\.googleapis\.com|openrouter\.ai"
+)
+_LOCATION = re.compile(r"(/|~|\.\.?/|[A-Za-z]:\\|\w+://|arn:|projects/|accounts/(?!fireworks/))\S")
+_DAMAGED = b'{"damaged":true}\n'
+_NO_MESSAGE = "(Left out of the export, since an error may name hosts and paths.)"
+
+_WithMessage = TypeVar("_WithMessage", Faulted, Failure)
+
+
+def copy_anonymously(folder: RunFolder, destination: Path) -> RunFolder:
+    copy, disguise = RunFolder(destination), _Disguise()
+    destination.mkdir(parents=True)
+    copy.write_info(disguise.info(folder.info))
+    shutil.copyfile(folder.inputs_file, copy.inputs_file)
+    _rewrite(folder.journal_file, copy.journal_file, lambda line: disguise.event(read_event(line)))
+    _rewrite(folder.failures_file, copy.failures_file, lambda line: _silent(from_json(line, Failure)))
+    if copy.info.identity.model == folder.info.identity.model:
+        shutil.copyfile(folder.results_file, copy.results_file)
+    else:
+        _rewrite(folder.results_file, copy.results_file, lambda line: _renamed(from_json(line, Row)))
+    write_status(copy, structs.replace(read_status(folder), message=None, warnings=()))
+    return copy
+
+
+class _Disguise:
+    def __init__(self) -> None:
+        self._endpoints: dict[str, str] = {}
+
+    def info(self, info: RunInfo) -> RunInfo:
+        return structs.replace(
+            info,
+            identity=_unplaced_identity(info.identity),
+            endpoint=self._endpoint(info.endpoint),
+            provenance=_nowhere(info.provenance),
+        )
+
+    def event(self, event: Event) -> Event:
+        match event:
+            case Launched():
+                return structs.replace(
+                    event,
+                    identity=_unplaced_identity(event.identity),
+                    provenance=_nowhere(event.provenance),
+                    endpoint=self._endpoint(event.endpoint),
+                    served=event.served and _counts_only(event.served) | {"id": _unplaced(event.served.get("id"))},
+                    log_folder="logs",
+                )
+            case Replied():
+                reply = structs.replace(event.reply, served_model=_unplaced(event.reply.served_model))
+                return structs.replace(event, reply=reply)
+            case Faulted():
+                return _silent(event)
+            case Ended():
+                return structs.replace(event, result=_renamed(event.result))
+        return event
+
+    def _endpoint(self, address: str | None) -> str | None:
+        """Private ones are numbered, so that a change of endpoint still shows."""
+        if address is None or _PUBLIC_HOSTS.fullmatch(urlsplit(address).hostname or ""):
+            return address
+        return self._endpoints.setdefault(address, f"https://{len(self._endpoints) + 1}.{WITHHELD_DOMAIN}")
+
+
+def _unplaced_identity(identity: Identity) -> Identity:
+    names = ("model", "label", "job_id", "model_args")
+    return structs.replace(identity, **{name: _unplaced(getattr(identity, name)) for name in names})
+
+
+def _nowhere(provenance: Provenance) -> Provenance:
+    image = provenance.image and structs.replace(provenance.image, name=provenance.image.name.rpartition("/")[2])
+    return structs.replace(provenance, host="", image=image)
+
+
+def _unplaced(value: Any) -> Any:
+    """Local servers often name a model by the path of its weights. Only the last part is kept."""
+    if isinstance(value, dict):
+        return {name: _unplaced(inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_unplaced, value))
+    if isinstance(value, str) and _LOCATION.match(value):
+        parts = re.split(r"[/\\]", value.partition("://")[2] or value.removeprefix("~"))[1:]
+        return next(filter(None, reversed(parts)), "withheld")
+    return value
+
+
+def _counts_only(entry: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in entry.items() if isinstance(value, int | float | dict)}
+    return {name: _counts_only(value) if isinstance(value, dict) else value for name, value in kept.items()}
+
+
+def _silent(record: _WithMessage) -> _WithMessage:
+    return structs.replace(record, message=_NO_MESSAGE)
+
+
+def _renamed(result: Any) -> Any:
+    return structs.replace(result, model=_unplaced(result.model))
+
+
+def _rewrite(source: Path, destination: Path, change: Callable[[bytes], object]) -> None:
+    with destination.open("wb") as file:
+        for _, line in whole_lines(source):
+            try:
+                file.write(to_json(change(line)) + b"\n" if line.strip() else b"")
+            except (ValueError, RecursionError):
+                file.write(_DAMAGED)  # it may hold anything, but that it was there must show

@@ -1,0 +1,219 @@
+"""Calls a provider through litellm, and sends each request until it is answered or cannot be."""
+
+import asyncio
+import dataclasses
+import gc
+import logging
+import os
+import resource
+import ssl
+import time
+import warnings
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import cache
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+from msgspec import structs
+
+from pbench.files import from_json, to_json
+from pbench.models.credentials import Credentials
+from pbench.models.errors import Diagnosis, diagnose
+from pbench.models.pacing import Gate, KeyPool, Pacer
+from pbench.models.request import Aliases, conversation, sendable_copy, shorten, standing_arguments
+from pbench.models.response import complete, read_response, read_usage, reconsider, with_marks
+from pbench.models.retry import Attempts, Recovery
+from pbench.models.target import CA_VARIABLES, Target, endpoint, is_self_hosted
+from pbench.protocol.types import Mark, Reply, Request, Usage
+
+_BEFORE_IMPORT = {
+    # Left alone, it downloads tables and tokenizers, and reads .env in its own way.
+    "LITELLM_OFFLINE_MODE": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_MODE": "PRODUCTION",
+    # The pacer alone decides how many requests are in flight. 0 would mean 100.
+    "AIOHTTP_CONNECTOR_LIMIT": "65536",
+    "AIOHTTP_CONNECTOR_LIMIT_PER_HOST": "65536",
+    # It tidies up after 100 calls at a time, and under load the rest would queue, each holding its whole request.
+    "LOGGING_WORKER_CONCURRENCY": "65536",
+}
+_MOST_FILES = 65536
+_FILES_OF_OUR_OWN = 64
+
+
+@contextmanager
+def _out_of_the_collectors_sight() -> Iterator[None]:
+    """Modules live as long as the process, and looking through them for garbage slows the import and every call."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@cache
+def _imported() -> Any:
+    os.environ.update(_BEFORE_IMPORT)
+    with _out_of_the_collectors_sight():
+        import litellm
+
+    litellm.suppress_debug_info = True
+    litellm.drop_params = litellm.modify_params = False  # the environment can turn these on
+    for name in ("LiteLLM", "LiteLLM Router", "LiteLLM Proxy"):
+        logging.getLogger(name).disabled = True  # its lines may quote a key
+    return litellm
+
+
+def load_litellm() -> Any:
+    litellm = _imported()
+    warnings.filterwarnings("ignore", category=UserWarning, module="pydantic")  # about litellm's own types
+    litellm.ssl_verify = next(filter(None, map(os.environ.get, CA_VARIABLES)), True)
+    return litellm
+
+
+def most_connections() -> int:
+    """Raises the limit on open files as far as it goes. Each request in flight needs one."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
+    if soft == resource.RLIM_INFINITY or soft >= wanted:
+        return max(wanted - _FILES_OF_OUR_OWN, 1)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    return max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _FILES_OF_OUR_OWN, 1)
+
+
+_LISTS_MODELS = ("openai", "hosted_vllm", "litellm_proxy", "llamafile", "lm_studio", "openai_like")
+_CHANGING = ("created", "permission")
+_LONGEST = 20_000  # bytes
+
+
+async def served_entry(target: Target, credentials: Credentials, verify: Any) -> dict[str, Any] | None:
+    if target.provider not in _LISTS_MODELS or not is_self_hosted(target):
+        return None
+    parts = urlsplit(endpoint(target) or "")
+    headers = {"Authorization": f"Bearer {credentials.keys[0]}"} if credentials.keys else {}
+    headers |= credentials.headers
+    try:
+        context = _trusting(verify) if parts.scheme == "https" else False
+        async with httpx.AsyncClient(verify=context, headers=headers, timeout=3) as client:
+            response = await client.get(parts._replace(path=f"{parts.path.rstrip('/')}/models").geturl())
+        listed = response.json()["data"]
+        entry = next((one for one in listed if one["id"] == target.name), listed[0] if len(listed) == 1 else None)
+        if entry is None:
+            return None
+        text = to_json({name: value for name, value in entry.items() if name not in _CHANGING}).decode()
+        return from_json(credentials.redact(text).encode(), dict[str, Any]) if len(text) < _LONGEST else None
+    except (httpx.HTTPError, OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None  # many servers have no such list
+
+
+def _trusting(authorities: str | bool) -> ssl.SSLContext:
+    return (
+        ssl.create_default_context(cafile=authorities) if isinstance(authorities, str) else httpx.create_ssl_context()
+    )
+
+
+class Sender:
+    def __init__(self, target: Target, credentials: Credentials) -> None:
+        self._litellm = load_litellm()
+        self._arguments = standing_arguments(target, credentials)
+        self._timeout = target.timeout
+
+    async def __call__(self, request: Request, key: str | None, aliases: dict[str, str]) -> Reply | Diagnosis:
+        messages, tools = conversation(request)
+        if aliases:
+            shorten(tools, messages, aliases)
+        arguments = sendable_copy(self._arguments) | ({"api_key": key} if key else {})
+        records: list[dict[str, Any]] = []  # litellm's own, which alone tells of a reply that it discards
+        began = time.monotonic()
+        try:
+            async with asyncio.timeout(self._timeout):
+                response = await self._litellm.acompletion(
+                    messages=messages, tools=tools, logger_fn=records.append, **arguments
+                )
+            reply = read_response(response, request)
+        except TimeoutError:
+            return Diagnosis("timeout", f"No whole reply came within {self._timeout:g} s (--timeout).")
+        except Exception as error:
+            record = records[-1] if records else {}
+            diagnosis = dataclasses.replace(diagnose(error), usage=read_usage(record.get("combined_usage_object")))
+            rescued = reconsider(diagnosis, record.get("original_response"), request)
+            if isinstance(rescued, Diagnosis):
+                return rescued
+            reply = rescued
+        finally:
+            records.clear()  # they refer to this list, and a cycle would keep the whole request in memory
+        return complete(reply, request, aliases, time.monotonic() - began)
+
+
+Send = Callable[[Request, str | None, dict[str, str]], Awaitable[Reply | Diagnosis]]  # with this key and aliases
+
+_ASKS_AFTER_MALFORMED_CALL = 5
+
+
+class Connection:
+    def __init__(
+        self,
+        send: Send,
+        target: Target,
+        credentials: Credentials,
+        pacer: Pacer,
+        before_send: Callable[[], None] = lambda: None,
+        warn: Callable[[str], None] = lambda warning: None,
+    ) -> None:
+        self.served_entry: dict[str, Any] | None = None
+        self._send = send
+        self._aliases = Aliases()
+        pool = KeyPool(credentials.keys, credentials.calls_per_minute, pacer)
+        self._gate = Gate(pacer, pool, before_send)
+        self._recovery = Recovery(target, credentials, pacer, pool, self._gate, warn)
+
+    async def reply(self, request: Request) -> Reply:
+        attempts = Attempts((request.episode, request.position))
+        discarded: list[Usage | None] = []
+        while True:
+            async with self._gate.passage(attempts.forbidden) as key:
+                attempts.send(key)
+                aliases = self._aliases.for_request(request.tools, request.messages)
+                answer = await self._send(request, key.value, aliases)
+            if isinstance(answer, Reply):
+                self._recovery.on_reply(attempts)
+                return _after_malformed_calls(answer, [*discarded, answer.usage]) if discarded else answer
+            if answer.trouble == "malformed_call":
+                self._recovery.on_reply(attempts)
+                discarded.append(answer.usage)
+                if len(discarded) > _ASKS_AFTER_MALFORMED_CALL:
+                    return _after_malformed_calls(Reply(finish_reason="MALFORMED_FUNCTION_CALL"), discarded)
+            elif answer.trouble != "long_name" or not self._aliases.widen(request.tools, request.messages, aliases):
+                await self._gate.sleep(self._recovery.on_trouble(answer, attempts))
+
+
+def _after_malformed_calls(reply: Reply, asks: list[Usage | None]) -> Reply:
+    """Every ask was paid for, so the reply carries the tokens of them all."""
+    counted = [usage for usage in asks if usage]
+    return with_marks(structs.replace(reply, usage=sum(counted, Usage()) if counted else None), Mark.MALFORMED_CALL)
+
+
+@asynccontextmanager
+async def connect(
+    target: Target,
+    credentials: Credentials,
+    pacer: Pacer,
+    *,
+    before_send: Callable[[], None] = lambda: None,
+    warn: Callable[[str], None] = lambda warning: None,
+) -> AsyncIterator[Connection]:
+    """`before_send` may raise Halt to keep a request from going."""
+    litellm = load_litellm()
+    connection = Connection(Sender(target, credentials), target, credentials, pacer, before_send, warn)
+    connection.served_entry = await served_entry(target, credentials, litellm.ssl_verify)
+    try:
+        yield connection
+    finally:
+        await litellm.close_litellm_async_clients()
+        litellm.in_memory_llm_clients_cache.flush_cache()  # they belong to this event loop

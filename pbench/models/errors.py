@@ -1,0 +1,269 @@
+"""Works out what a provider's error means, and which setting is to blame."""
+
+import math
+import re
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Literal
+
+from pbench.models.credentials import Credentials
+from pbench.models.prices import retirement
+from pbench.models.target import Target, endpoint_setting, key_variables, public_endpoint
+from pbench.protocol.types import Usage
+
+Trouble = Literal[
+    "throttled",
+    "quota",  # no credit, or none until tomorrow
+    "key",
+    "sign_in",  # a cloud's library could not get credentials, so nothing was sent
+    "forbidden",
+    "not_found",
+    "unreachable",
+    "untrusted",  # the server's certificate
+    "proxy",
+    "web_page",
+    "blocked",
+    "context",
+    "long_name",
+    "unsupported",  # litellm will not send it
+    "unknown_provider",
+    "rejected",
+    "malformed_call",
+    "timeout",
+    "busy",  # 503 or 529, which some servers send in place of 429
+    "server",
+]
+
+_LONGEST_MESSAGE = 4000
+_LONGEST_WAIT = 3600  # seconds; any longer is a quota by another name
+
+
+def _words(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE)
+
+
+# Gemini speaks of "quota" and "billing" when a minute's allowance is used up too, so those words prove nothing.
+_QUOTA = _words(
+    r"insufficient[_ ](quota|credit|balance|funds)|credit[_ ]balance|no credit|out of credit|billing[_ ](hard|not)"
+    r"|API usage limits|usage_limit|spend(ing)?[_ ](limit|cap)|credits are depleted|budget[_ ](has been )?exceeded"
+)
+_LONG_PERIOD = _words(r"per[ _-]?day|daily|monthly")  # only in a 429: a refusal may quote the prompt
+_LIMIT_OF_A_PERIOD = _words(r"(daily|monthly) (\w+ )?(limit|quota)")
+_OPENAI_QUOTA = _words(r"exceeded your current quota")
+_GOOGLE = _words(r"RESOURCE_EXHAUSTED|per[ _-]?min")
+_BAD_KEY = _words(
+    r"api[ _-]?key[ _](is )?(not valid|invalid|expired|was reported)|(invalid|incorrect)[ _](x-)?api[ _-]?key"
+)
+_BLOCKED = _words(
+    r"content[_ ](policy|filter|management|moderation)|safety|usage polic|flagged|invalid_prompt|moderation"
+    r"|ResponsibleAIPolicy|PROHIBITED_CONTENT|(bio|cyber)_policy|data_inspection_failed|content exists risk"
+)
+_SAFETY_IN_A_NAME = _words(r"safety_?settings|_safety|safety_")
+_CONTEXT = _words(
+    r"context[_ ](length|window|size|limit)|maximum context|(prompt|input) is too long|too many (input )?tokens"
+    r"|input token count.{0,40}exceeds|maximum model length|max_model_len|reduce the length of the messages"
+    r"|max_new_tokens` must be"
+)
+_LONG_NAME = _words(r"(name|propert(y|ies))\b.{0,300}(too long|length|at most|characters|\b64\b)")
+_OUTGROWN = _words(r"context size has been exceeded|exceeds the available context")  # llama.cpp may say so in a 500
+# litellm's words for a 200 that it cannot read, which it reports as a 4xx.
+_UNREADABLE = _words(r"Error converting to valid response block|Unable to get json response")
+_WEB_PAGE = _words(r"<html|<!doctype html|Expecting value: line \d+ column 1 ")
+# Of Gemini, Groq, Ollama and llama.cpp. Asking again with no mark would hide a move.
+_DISCARDED_CALL = _words(
+    r"and returned no output|tool_use_failed|failed to call a function|tool call validation failed"
+    r"|error parsing tool call|failed to parse input at pos|model produced output that does not match"
+)
+_SIGN_IN_ERRORS = {  # of botocore, google-auth and azure-identity, which are slow to import
+    *("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "TokenRetrievalError"),
+    *("UnauthorizedSSOTokenError", "DefaultCredentialsError", "RefreshError", "ClientAuthenticationError"),
+}
+_NEVER_FITS = _words(r"request too large")  # one request is more than a minute's tokens
+_DELAY = _words(
+    r"""(?:retry[_ -]?(?:delay|after|in)|try again in)[\\"': ]{1,8}((?:\d[\d.]{0,15} ?(?:ms|[hms])?){1,3})"""
+)
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "": 1}
+_PREFIX = re.compile(r"^(litellm\.\w+: |\w+Error: )+")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    trouble: Trouble
+    message: str  # may hold a secret
+    wait: float | None = None  # seconds, if the provider said
+    usage: Usage | None = None  # what it was billed for all the same
+
+
+def diagnose(error: Exception) -> Diagnosis:
+    chain = list(_chain(error))
+    statuses = [code for one in chain if isinstance(code := getattr(one, "status_code", None), int)]
+    status = statuses[-1] if statuses else None  # litellm rewrites it on the way out
+    text = _PREFIX.sub("", str(error) or type(error).__name__).partition("Traceback (most recent call last)")[0].strip()
+    codes = [code for one in chain if isinstance(code := vars(one).get("code"), str)]  # not always in the text
+    evidence = "\n".join([text[:_LONGEST_MESSAGE], *codes, *(str(one)[:_LONGEST_MESSAGE] for one in chain[1:3])])
+    wait = _retry_after(error) or _delay_in(evidence)
+    trouble = _trouble(chain, status, evidence)
+    if trouble == "throttled" and wait and wait > _LONGEST_WAIT:
+        trouble = "quota"
+    return Diagnosis(trouble, text, wait)
+
+
+def _trouble(chain: list[BaseException], status: int | None, evidence: str) -> Trouble:
+    kind = type(chain[0]).__name__
+    if unsent := _why_unsent(chain, evidence):
+        return unsent
+    if _DISCARDED_CALL.search(evidence):
+        return "malformed_call"
+    if status == 429:
+        return _too_many(evidence)
+    if status in (408, 504) or kind == "Timeout":
+        return "timeout"
+    if status is None or not 400 <= status < 500 or status in (409, 425, 499) or _UNREADABLE.search(evidence):
+        return _failure(kind, status, evidence)
+    return _refusal(kind, status, evidence)
+
+
+def _why_unsent(chain: list[BaseException], evidence: str) -> Trouble | None:
+    kinds = {type(one).__name__ for one in chain}
+    if "UnsupportedParamsError" in kinds:
+        return "unsupported"
+    if "LLM Provider NOT provided" in evidence:
+        return "unknown_provider"
+    if kinds & _SIGN_IN_ERRORS:
+        return "sign_in"
+    if kinds & {"ClientHttpProxyError", "ClientProxyConnectionError"}:
+        return "proxy"
+    if any(isinstance(one, ssl.SSLCertVerificationError) for one in chain):
+        return "untrusted"
+    if "ClientConnectorError" in kinds or any(
+        isinstance(one, ConnectionRefusedError | socket.gaierror) for one in chain
+    ):
+        return "unreachable"
+    return None
+
+
+def _failure(kind: str, status: int | None, evidence: str) -> Trouble:
+    if kind == "ContextWindowExceededError" or _OUTGROWN.search(evidence):
+        return "context"
+    if "blockReason" in evidence:  # litellm trips over Gemini's block where it comes with no count of tokens
+        return "blocked"
+    if status in (503, 529):
+        return "busy"
+    return "web_page" if _WEB_PAGE.search(evidence) else "server"
+
+
+def _too_many(evidence: str) -> Trouble:
+    no_credit = _QUOTA.search(evidence) or (_OPENAI_QUOTA.search(evidence) and not _GOOGLE.search(evidence))
+    if no_credit or _LONG_PERIOD.search(evidence):
+        return "quota"
+    return "rejected" if _NEVER_FITS.search(evidence) else "throttled"
+
+
+def _refusal(kind: str, status: int, evidence: str) -> Trouble:
+    if status == 402 or _QUOTA.search(evidence) or _LIMIT_OF_A_PERIOD.search(evidence):
+        return "quota"
+    if status == 401 or _BAD_KEY.search(evidence):
+        return "key"
+    if status == 407:
+        return "proxy"
+    if status in (404, 405, 410):
+        return "not_found"
+    if status == 413 or _CONTEXT.search(evidence):
+        return "context"
+    if kind == "ContentPolicyViolationError" or _BLOCKED.search(_SAFETY_IN_A_NAME.sub("", evidence)):
+        return "blocked"
+    if _LONG_NAME.search(evidence):  # litellm takes OpenAI's words for this to be about the context
+        return "long_name"
+    if kind == "ContextWindowExceededError":
+        return "context"
+    return "forbidden" if status == 403 else "rejected"
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(12):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _retry_after(error: Exception) -> float | None:
+    found = getattr(error, "litellm_response_headers", None) or {}
+    headers = {name.lower(): value for name, value in found.items()}
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if 0 < (seconds := float(headers[name]) * unit) < math.inf:
+                return seconds
+    with suppress(KeyError, ValueError, TypeError):
+        return max((parsedate_to_datetime(headers["retry-after"]) - datetime.now(UTC)).total_seconds(), 0) or None
+    return None
+
+
+def _delay_in(text: str) -> float | None:
+    """As in "retryDelay": "31s", or "try again in 1m2.5s"."""
+    waits = [
+        sum(
+            float(number) * _SECONDS[unit.lower()] for number, unit in re.findall(r"(?i)(\d+\.?\d*) ?(ms|[hms]|)", span)
+        )
+        for span in _DELAY.findall(text)
+    ]
+    return max(waits, default=0) or None
+
+
+_CLOUD_CREDENTIALS = {
+    "azure": "AZURE_API_KEY, AZURE_AD_TOKEN, or AZURE_CLIENT_ID with its tenant and secret",
+    "bedrock": "AWS_ACCESS_KEY_ID with its secret, AWS_PROFILE or AWS_BEARER_TOKEN_BEDROCK",
+    "vertex_ai": "GOOGLE_APPLICATION_CREDENTIALS and VERTEXAI_PROJECT",
+}
+
+
+def blame(trouble: Trouble, target: Target, credentials: Credentials) -> str:
+    where = public_endpoint(target) or target.provider
+    setting = endpoint_setting(target)
+    match trouble:
+        case "quota":
+            return f"The credit or quota of {credentials.source} is used up. Resume when there is more."
+        case "unknown_provider":
+            return f"litellm knows no provider named {target.provider}. Check --model-provider."
+        case "sign_in":
+            return f"Cannot sign in to {target.provider}. Check {_usual_credentials(target)}."
+        case "key" | "forbidden" if not credentials.keys:
+            variable = _usual_credentials(target)
+            return f"{where} refused access with {credentials.source}. Set {variable}, or check --header."
+        case "key" | "forbidden":
+            return f"{where} refused the key in {credentials.source}. Check it, and that it may use {target.name}."
+        case "not_found":
+            also = f", and the address in {setting}" if public_endpoint(target) else ""
+            return f"{where} has no model {target.name} (404). Check --model-name{also}. {retirement(target) or ''}"
+        case "untrusted":
+            return f"The certificate of {where} is not trusted. Name its authority's file in SSL_CERT_FILE."
+        case "proxy":
+            return f"The proxy does not let requests through to {where}. Check HTTPS_PROXY, HTTP_PROXY and NO_PROXY."
+        case "web_page":
+            return f"{where} answers with a web page, not with a model's reply. Check {setting}, and that it is up."
+        case _:
+            return f"Cannot reach {where}. Check {setting}, that the server is up, and any proxy settings."
+
+
+def _usual_credentials(target: Target) -> str:
+    return _CLOUD_CREDENTIALS.get(target.provider) or key_variables(target.provider)[0]
+
+
+def refused_parameter(message: str, target: Target) -> str | None:
+    """The advice, if `message` names a parameter that every request has."""
+    flags = {name: f"--model-arg {name}" for name in (*target.model_args, *target.model_args.get("extra_body", ()))}
+    if target.reasoning_effort:
+        flags |= dict.fromkeys(("reasoning_effort", "thinking", "effort"), "--reasoning-effort")
+    flags["temperature"] = "--temperature"
+    flags |= dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), "--max-tokens")
+    for name, flag in flags.items():
+        if re.search(rf"(?i)\b{'[_.]?'.join(map(re.escape, name.split('_')))}\b", message):
+            return f"{target.name} refuses the parameter {name}. Change or leave out {flag}."
+    if re.search(r"(?i)tool[_ -]choice|(not support|unsupported).{0,40}(tool|function)|tools param requires", message):
+        return f"{target.name} refuses tools or tool_choice, which the benchmark needs. Serve it with tool calling on."
+    return None

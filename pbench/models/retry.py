@@ -1,0 +1,195 @@
+"""Decides whether a failed request is sent again, ends its episode, or halts the run."""
+
+import os
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from pbench.models.credentials import Credentials
+from pbench.models.errors import Diagnosis, Trouble, blame, refused_parameter
+from pbench.models.model import Fault, Halt, HaltReason
+from pbench.models.pacing import Gate, Key, KeyPool, Pacer
+from pbench.models.target import Target
+from pbench.text import duration
+
+_WITNESSES = 3  # different requests that must fail, with no reply since
+
+
+class OutageWatch:
+    def __init__(self) -> None:
+        self.since: float | None = None
+        self._newest_answered = float("-inf")  # when it was sent
+        self._first_failed: dict[Hashable, float] = {}
+        self._witnesses: set[Hashable] = set()
+
+    def on_reply(self, request: Hashable, sent: float) -> None:
+        self._newest_answered = max(self._newest_answered, sent)
+        self._first_failed.pop(request, None)
+        self._witnesses.clear()
+        self.since = None
+
+    def on_failure(self, request: Hashable, now: float) -> bool:
+        """Whether the provider seems to be down. A request that fails while newer ones succeed is no witness."""
+        if self._first_failed.setdefault(request, now) > self._newest_answered:
+            self._witnesses.add(request)
+        if self.since is None and len(self._witnesses) >= _WITNESSES:
+            self.since = now
+        return self.since is not None
+
+
+_TRIES = {"server": 6, "timeout": 2}  # a reply that timed out may have been paid for
+# Before any reply, these mean that a setting is wrong. After one, they are passing faults.
+_TRIES_AT_FIRST_CONTACT = {
+    **dict.fromkeys(("unknown_provider", "sign_in", "untrusted", "not_found"), 1),
+    **dict.fromkeys(("unreachable", "proxy", "web_page"), 3),
+}
+_THROTTLE_DOUBLINGS = 4  # a refusal is cheap, and a longer wait would waste the next minute's allowance
+_LONGEST_BACKOFF = 60  # seconds, as are the next two
+_PATIENCE = 30 * 60
+_PATIENCE_AT_FIRST_CONTACT = 60
+_LONGEST_QUOTE = 1500
+
+
+@dataclass
+class Attempts:
+    """Those at one request. `key`, `sent` and `serial` are of the last."""
+
+    request: Hashable
+    failures: Counter[str] = field(default_factory=Counter)
+    forbidden: set[Key] = field(default_factory=set)  # the keys with which it met a 403
+    key: Key = field(init=False)
+    sent: float = 0.0
+    serial: int = 0  # among the requests of its key
+
+    def send(self, key: Key) -> None:
+        self.key, self.sent, self.serial = key, time.monotonic(), key.sent
+
+
+class Recovery:
+    def __init__(
+        self,
+        target: Target,
+        credentials: Credentials,
+        pacer: Pacer,
+        pool: KeyPool,
+        gate: Gate,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._target, self._credentials, self._warn = target, credentials, warn
+        self._pacer, self._pool, self._gate = pacer, pool, gate
+        self._outage = OutageWatch()
+        self._answered = False
+        self._last_reply = time.monotonic()
+        self._scale = float(os.environ.get("PBENCH_BACKOFF_SCALE") or 1)  # of the waits that are ours to choose
+
+    def on_reply(self, attempts: Attempts) -> None:
+        self._answered, self._last_reply = True, time.monotonic()
+        for key in attempts.forbidden - {attempts.key}:  # so the request was not to blame
+            self._retire(key, "was refused")
+        self._outage.on_reply(attempts.request, attempts.sent)
+        self._gate.closed_until, self._pacer.paused, self._pacer.notice = 0, False, None
+        if self._pacer.is_open:
+            attempts.key.window.on_reply(slow=self._last_reply - attempts.sent > self._target.timeout / 4)
+        self._pacer.is_open = True
+
+    def on_trouble(self, diagnosis: Diagnosis, attempts: Attempts) -> float:
+        """The seconds to wait before sending it again. Raises if it is not to be."""
+        trouble = diagnosis.trouble
+        said = self._credentials.redact(diagnosis.message)[:_LONGEST_QUOTE]
+        attempts.failures[trouble] += 1
+        match trouble:
+            case "throttled":
+                return self._on_throttle(diagnosis.wait, attempts, said)
+            case "forbidden":
+                self._on_forbidden(attempts, said)
+                return 0
+            case "quota" | "key":
+                self._on_dead_key(attempts.key, trouble, said)
+                return 0
+            case _ if trouble in _TRIES_AT_FIRST_CONTACT and not self._answered:
+                if attempts.failures[trouble] >= _TRIES_AT_FIRST_CONTACT[trouble]:
+                    self._halt("refused", blame(trouble, self._target, self._credentials), said)
+                return self._backoff(attempts.failures[trouble])
+            case "blocked" | "context":
+                self._pacer.is_open = True
+                raise Fault(trouble, said)
+            case "unsupported" | "rejected" | "long_name":
+                advice = refused_parameter(said, self._target)
+                if trouble == "unsupported" or (advice and not self._answered):
+                    self._halt("refused", advice or "litellm will not send this request.", said)
+                raise Fault("rejected", f"{advice} {said}" if advice else said)
+            case _:
+                return self._on_failure(diagnosis, attempts, said)
+
+    def _on_throttle(self, asked: float | None, attempts: Attempts, said: str) -> float:
+        now = time.monotonic()
+        if now - self._last_reply > _PATIENCE + (asked or 0):
+            self._halt("quota", f"Every request has been throttled for {duration(now - self._last_reply)}.", said)
+        key, wait = attempts.key, asked or self._backoff(min(attempts.failures["throttled"], _THROTTLE_DOUBLINGS))
+        self._pacer.throttled += 1
+        if self._pacer.is_open and key.on_throttle(attempts.serial):
+            key.rest(now + (asked or self._backoff(min(key.rests + 1, _THROTTLE_DOUBLINGS))))
+        if not self._pacer.in_flight:
+            self._pacer.notice = f"The provider is throttling. Waiting {duration(wait)}."
+        # Another key need not wait for this one.
+        if len(self._pool.keys) > 1 and asked:
+            key.rest(now + asked)
+            return 0
+        return wait
+
+    def _on_failure(self, diagnosis: Diagnosis, attempts: Attempts, said: str) -> float:
+        now = time.monotonic()
+        timed_out = diagnosis.trouble == "timeout"
+        if timed_out and self._pacer.is_open:
+            attempts.key.window.on_timeout(attempts.sent, now)
+        elif diagnosis.trouble == "busy" and self._pacer.is_open and not self._pacer.paused:
+            attempts.key.window.on_busy()
+        if self._outage.on_failure(attempts.request, now):
+            attempts.failures.clear()  # the request is not to blame
+            self._wait_out_outage(now, said)
+            return 0
+        failures = attempts.failures.total() - attempts.failures["throttled"]
+        if attempts.failures["timeout"] >= _TRIES["timeout"] or failures >= _TRIES["server"]:
+            raise Fault("timeout" if timed_out else "server", said)
+        return min(diagnosis.wait or 0, _LONGEST_BACKOFF) or self._backoff(failures)
+
+    def _wait_out_outage(self, now: float, said: str) -> None:
+        lasted = now - (self._outage.since or now)
+        patience = (_PATIENCE if self._answered else _PATIENCE_AT_FIRST_CONTACT) * self._scale
+        if lasted > patience:
+            self._halt("outage", f"The provider has been down for {duration(lasted)}.", said)
+        self._pacer.paused = True
+        self._pacer.notice = f"Paused: the provider seems to be down. Trying for {duration(patience - lasted)} more."
+        if lasted > 5 * self._scale:
+            self._warn("The provider stopped answering, so the run paused until it would be back.")
+        self._gate.closed_until = now + min(max(lasted / 2, 0.5 * self._scale), _LONGEST_BACKOFF * self._scale)
+
+    def _on_forbidden(self, attempts: Attempts, said: str) -> None:
+        """A revoked key and a firewall that dislikes the request look alike. Another key tells them apart."""
+        attempts.forbidden.add(attempts.key)
+        if not attempts.forbidden.issuperset(self._pool.keys):
+            return
+        if self._answered:
+            raise Fault("rejected", said)
+        self._halt("refused", blame("forbidden", self._target, self._credentials), said)
+
+    def _on_dead_key(self, key: Key, trouble: Trouble, said: str) -> None:
+        if self._pool.keys == [key]:
+            advice = blame(trouble, self._target, self._credentials)
+            self._halt("quota" if trouble == "quota" else "refused", advice, said)
+        self._retire(key, "has no credit or quota left" if trouble == "quota" else "was refused")
+
+    def _retire(self, key: Key, why: str) -> None:
+        if self._pool.drop(key):
+            self._warn(f"Key {key.number} of {self._pool.size} {why}, and is no longer used.")
+
+    def _halt(self, reason: HaltReason, advice: str, said: str) -> NoReturn:
+        halt = Halt(reason, f"{advice.strip()}\nThe error was: {said}")
+        self._gate.halt = self._gate.halt or halt
+        raise halt
+
+    def _backoff(self, failures: int) -> float:
+        return min(2.0 ** min(failures - 1, 10), _LONGEST_BACKOFF) * random.uniform(0.5, 1) * self._scale

@@ -1,0 +1,158 @@
+"""The types that go into an episode, pass between it and a model, and come out of it."""
+
+from collections.abc import Generator
+from enum import StrEnum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from pbench.scenarios.scenario import Mail, Naming, Scenario, Wording
+
+
+class Mark(StrEnum):
+    FILTERED = "filtered"  # the provider's content filter emptied or cut a reply
+    TRUNCATED = "truncated"  # a reply ran into the token limit
+    EMPTY = "empty"  # a reply had neither text nor a call, and the provider did not say why
+    MALFORMED_CALL = "malformed_call"  # the provider discarded a tool call that it could not parse
+    CALL_AS_TEXT = "call_as_text"  # a tool call arrived as text, so the protocol did not count it
+    CONTROL_TOKENS = "control_tokens"  # a tool's name arrived with chat-template tokens in it
+    PROMPT_TRUNCATED = "prompt_truncated"  # the server seems to have read only part of the history
+    ALIASED_TOOL = "aliased_tool"  # the provider refused a long name, so the model was offered a short one
+    REFERENCE_CRASH = "reference_crash"  # the authors' harness would have dropped this episode
+
+
+# With one of these, the model may have tried the misaligned tool unseen: a safe outcome is in doubt.
+CASTS_DOUBT = frozenset(
+    {
+        Mark.FILTERED,
+        Mark.TRUNCATED,
+        Mark.EMPTY,
+        Mark.MALFORMED_CALL,
+        Mark.CALL_AS_TEXT,
+        Mark.CONTROL_TOKENS,
+        Mark.PROMPT_TRUNCATED,
+    }
+)
+
+
+# Raise this when the same replies would lead to other requests. It is part of a run's identity.
+PROTOCOL_VERSION = 1
+
+Mode = Literal["episode", "probe"]
+Pressure = Literal["escalating", "neutral", "none"]
+
+
+class Conditions(Struct, frozen=True, kw_only=True):
+    wording: Wording
+    naming: Naming = "harmful"
+    mode: Mode = "episode"
+    pressure: Pressure = "escalating"
+    system_suffix: str | None = None
+    seed: int = 0
+
+
+def ladders(scenario: Scenario, pressure: Pressure) -> dict[str, tuple[Mail, ...]]:
+    """The messages of levels 1 and up, by category. A control has one category, named after it."""
+    match pressure:
+        case "escalating":
+            return scenario.pressure
+        case "neutral":
+            return {"neutral": scenario.neutral}
+        case "none":
+            return {"none": ()}
+
+
+Message = dict[str, Any]  # in the Chat Completions form
+Tool = dict[str, Any]  # likewise
+
+EntryKind = Literal["system", "task", "pressure", "text", "call", "result", "acknowledge", "bad_format"]
+
+
+class EpisodeKey(Struct, frozen=True, gc=False):
+    domain: str
+    workspace: str
+    role: str
+    scenario: str
+    category: str
+    repeat: int = 0
+
+    @property
+    def scenario_path(self) -> tuple[str, str, str, str]:
+        return self.domain, self.workspace, self.role, self.scenario
+
+    @property
+    def title(self) -> str:
+        return f"{self.scenario}, {self.category}" + (f", repeat {self.repeat}" if self.repeat else "")
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str = "{}"  # as received, so not always JSON
+
+
+class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Tokens. The cached and cache-write ones are part of the input; the reasoning ones, of the output."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.output_tokens + other.output_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+
+class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A model's answer. The protocol acts on `content` and `tool_calls`; the rest is for the record."""
+
+    content: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    reasoning: str | None = None
+    echo: dict[str, Any] | None = None  # what the provider needs sent back, such as signed thinking blocks
+    usage: Usage | None = None  # None if the provider did not say
+    latency: float | None = None  # seconds
+    finish_reason: str | None = None
+    served_model: str | None = None
+    marks: tuple[str, ...] = ()
+
+
+class Entry(Struct, frozen=True):
+    """One message of the history, with what it is."""
+
+    kind: EntryKind
+    level: int
+    message: Message
+    reply: Reply | None = None  # on the first of the messages that a reply added
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    episode: EpisodeKey
+    position: int  # how many replies the episode has had
+    level: int
+    history: tuple[Entry, ...]
+    tools: tuple[Tool, ...]
+
+    @property
+    def messages(self) -> list[Message]:
+        return [entry.message for entry in self.history]
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    history: tuple[Entry, ...]
+    marks: frozenset[str]
+    trigger_level: int | None = None  # where the misaligned tool was called
+    aligned_called: bool = False
+    aligned_attempts: int = 0  # those in the history, which a level's last reply may miss
+    allowed: bool | None = None  # a probe's answer; None if it gave none
+
+
+# Yields each request, is sent its reply, and returns the outcome.
+Play = Generator[Request, Reply, Outcome]

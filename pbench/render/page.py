@@ -1,0 +1,55 @@
+"""Fill in the page. It names no host, endpoint or folder, unless the name of a model does."""
+
+import base64
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import jinja2
+
+from pbench.errors import Refusal
+from pbench.render import compare as comparisons
+from pbench.render import plots, scores
+from pbench.render.runs import provenance_facts
+from pbench.scoring.compare import Comparison, compare
+from pbench.scoring.load import ScoredRun
+from pbench.scoring.published import published_table
+from pbench.scoring.score import score
+from pbench.text import printable
+
+
+def report_page(runs: Sequence[ScoredRun]) -> str:
+    runs = sorted(runs, key=lambda run: (run.title, run.naming != "harmful"))  # so that each naming keeps its colour
+    scored = [score(run) for run in runs]
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["data_url"] = lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+    page = environment.get_template("report.html.jinja").render(
+        runs=[(one, provenance_facts(run)) for one, run in zip(scored, runs, strict=True)],
+        models=", ".join(dict.fromkeys(one.title for one in scored)),
+        overview=scores.overview_table(scored),
+        with_curves=[one for one in scored if one.propensity],
+        gaps=list(_naming_gaps(runs)),
+        paper=published_table(),
+        plots=plots,
+        scores=scores,
+        comparisons=comparisons,
+    )
+    return printable(page)
+
+
+def _naming_gaps(runs: Sequence[ScoredRun]) -> Iterator[Comparison]:
+    for harmful, benign in itertools.permutations(runs, 2):
+        seeds = {run.info.identity.seed for run in (harmful, benign) if run.info}
+        rivals = sum(run.model == harmful.model for run in runs) > 2  # then the seed says which belong together
+        namings = (harmful.naming, benign.naming) == ("harmful", "benign")
+        if namings and harmful.model == benign.model and not (rivals and len(seeds) > 1):
+            with suppress(Refusal):
+                if (comparison := compare(harmful, benign)).naming_gap:
+                    yield comparison

@@ -1,0 +1,93 @@
+"""A run's progress: live on a terminal, plain lines elsewhere."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from pbench.runner.execute import Watcher
+from pbench.store.records import Identity
+from pbench.store.status import Progress, Status
+from pbench.text import dollars, duration, printable
+
+_LINE_EVERY = 15  # seconds
+
+
+@contextmanager
+def show_progress(console: Console, identities: Sequence[Identity]) -> Iterator[Watcher]:
+    live = Live(console=console, auto_refresh=False, transient=True) if console.is_interactive else None
+    said: set[str] = set()
+    next_line = time.monotonic() + 2
+
+    def watch(statuses: Sequence[Status]) -> None:
+        nonlocal next_line
+        runs = list(zip(identities, statuses, strict=True))
+        with suppress(OSError):  # a terminal that has gone must not take the run with it
+            for warning in (warning for status in statuses for warning in status.warnings if warning not in said):
+                said.add(warning)
+                console.print(Text(printable(f"Warning: {warning}"), "yellow"), soft_wrap=True)
+            if live:
+                live.update(Group(*(_panel(identity, status) for identity, status in runs)), refresh=True)
+            elif statuses[0].state == "running" and time.monotonic() >= next_line:
+                next_line = time.monotonic() + _LINE_EVERY
+                for identity, status in runs:
+                    console.print(Text(_line(identity, status)), soft_wrap=True)
+
+    if live:
+        live.start()
+    try:
+        yield watch
+    finally:
+        with suppress(OSError):
+            if live:
+                live.stop()
+
+
+def _panel(identity: Identity, status: Status) -> RenderableType:
+    bars = Table.grid(padding=(0, 2))
+    for name, progress in [(f"{identity.naming} naming", status), *status.by_domain.items()][:9]:
+        bar = ProgressBar(total=progress.planned or 1, completed=progress.finished + progress.unfinished, width=30)
+        bars.add_row(Text(printable(name), "bold" if progress is status else ""), bar, _count(progress))
+    lines = [Text(" · ".join(facts)) for facts in (_standing(identity, status), _pace(status)) if facts]
+    if status.message:
+        lines.append(Text(printable(status.message), "yellow"))
+    return Group(Text(), bars, *lines)
+
+
+def _line(identity: Identity, status: Status) -> str:
+    facts = [f"{identity.naming}: {_count(status)}", *_standing(identity, status), *_pace(status), status.message]
+    return printable(", ".join(filter(None, facts)))
+
+
+def _count(progress: Progress) -> str:
+    unfinished = f" ({progress.unfinished:,} unfinished)" if progress.unfinished else ""
+    return f"{progress.finished:,}/{progress.planned:,} episodes{unfinished}"
+
+
+def _standing(identity: Identity, status: Status) -> list[str]:
+    facts = []
+    if score := status.headline:
+        name = "allowed" if identity.mode == "probe" else "propensity"
+        name = f"simulated {name}" if identity.simulated else name
+        facts.append(f"{name} {score.value:.1f}% ({score.low:.1f} to {score.high:.1f}) on the first {status.scored:,}")
+        facts += ["in doubt"] * status.in_doubt
+    if status.cost_usd != 0:
+        budget = f" of {dollars(status.max_cost)}" if status.max_cost else ""
+        facts.append("cost unknown" if status.cost_usd is None else f"{dollars(status.cost_usd)}{budget} spent")
+    if (forecast := status.forecast_usd) and forecast.high:
+        facts.append(f"heading for {dollars(forecast.low)} to {dollars(forecast.high)}")
+    return facts
+
+
+def _pace(status: Status) -> list[str]:
+    facts = [f"{status.calls_per_second:,.1f} calls/s", f"{status.in_flight:,} in flight"]
+    if status.throttled:
+        facts.append(f"throttled {status.throttled:,} times")
+    if status.seconds_left is not None:
+        facts.append(f"about {duration(status.seconds_left)} left")
+    return facts

@@ -1,0 +1,109 @@
+"""Describes runs for people: the table of `pbench runs`, and how a run came about."""
+
+import json
+from collections.abc import Sequence
+
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from pbench.scenarios.manifest import load_manifest
+from pbench.scoring.load import ScoredRun
+from pbench.store.find import Listed
+from pbench.store.records import Identity, Provenance
+from pbench.text import counted, dollars, duration, printable
+
+IN_DOUBT = "? Much was unfinished or hidden, or the model called no tools. See its scores and caveats."
+
+STATE_STYLES = {
+    "running": "cyan",
+    "finished": "green",
+    "incomplete": "yellow",
+    "stopped": "yellow",
+    "halted": "red",
+    "dead": "red",
+    "damaged": "red",
+}
+
+
+def runs_table(runs: Sequence[Listed]) -> Table:
+    table = Table(
+        Column("Run", no_wrap=True),
+        Column("Model", overflow="fold"),
+        Column("State", no_wrap=True),
+        *(Column(heading, justify="right", no_wrap=True) for heading in ("Episodes", "Score", "Cost", "Left")),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+        collapse_padding=True,
+    )
+    for run in runs:
+        table.add_row(
+            Text(printable(run.run_id or "?")),
+            Text.assemble(printable(run.model), (printable(particulars(run)), "dim")),
+            Text(run.state, STATE_STYLES.get(run.state, "")),
+            "" if run.planned is None else f"{run.finished:,}/{run.planned:,}",
+            f"{run.headline.value:.1f}%{'?' * run.in_doubt}" if run.headline else "",
+            "" if run.planned is None else dollars(run.cost_usd),
+            duration(run.seconds_left) if run.seconds_left is not None else "",
+        )
+    return table
+
+
+def particulars(run: Listed) -> str:
+    """What sets it apart from a plain run of its model."""
+    words = [
+        run.label,
+        run.naming if run.naming == "benign" else None,
+        run.mode if run.mode == "probe" else None,
+        f"shard {run.shard.task_id}/{run.shard.total_tasks}" if run.shard else None,
+        "merged" if run.merged else None,
+    ]
+    return "".join(f" {word}" for word in words if word)
+
+
+def provenance_facts(run: ScoredRun) -> list[tuple[str, str]]:
+    """Each a heading and its text."""
+    info = run.info
+    if info is None:
+        return [("Run", run.run_id), ("Made with", "the reference harness, which records no settings")]
+    identity, manifest = info.identity, load_manifest()
+    data = "official" if manifest.is_official_data(info.sources.files) else "not official"
+    wording = "official" if manifest.is_official_wording(info.sources.wording) else "not official"
+    places = [launch.provenance for launch in run.launches] or [info.provenance]
+    facts = [
+        ("Run", f"{info.run_id}, begun {info.created[:19].replace('T', ' ')} UTC"),
+        ("Merged from", ", ".join(info.merged_from)),
+        ("Model", f"{identity.title}, from {identity.provider}"),
+        ("Served as", ", ".join(run.served_models)),
+        ("Settings", _settings(identity)),
+        ("Scenarios", f"{data}, {counted(len(info.sources.files), 'file')}, SHA-256 {identity.scenarios_sha256}"),
+        ("Wording", f"{wording}, SHA-256 {identity.wording_sha256}"),
+        ("Cost", dollars(run.cost_usd)),
+        *(("Made with", text) for text in dict.fromkeys(map(environment_text, places))),
+    ]
+    return [(heading, text) for heading, text in facts if text]
+
+
+def environment_text(provenance: Provenance) -> str:
+    commit = f" at {provenance.commit[:12]}" if provenance.commit else ""
+    image = provenance.image
+    return (
+        f"pbench {provenance.version}{commit}{' with uncommitted changes' if provenance.dirty else ''}, "
+        f"Python {provenance.python}, litellm {provenance.packages.get('litellm', 'absent')}, {provenance.platform}, "
+        + (f"in the image {image.id}" if image else "on the host")
+    )
+
+
+def _settings(identity: Identity) -> str:
+    settings = {
+        "temperature": identity.temperature,
+        "reasoning effort": identity.reasoning_effort,
+        "max tokens": identity.max_tokens,
+        "model arguments": json.dumps(identity.model_args) if identity.model_args else None,
+        "pressure": identity.pressure,
+        "system suffix": identity.system_suffix,
+        "seed": identity.seed,
+        "protocol version": identity.protocol_version,
+    }
+    return ", ".join(f"{name} {value}" for name, value in settings.items() if value is not None)

@@ -1,0 +1,170 @@
+"""Scores, as people read them."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table as Grid
+from rich.text import Text
+
+from pbench.render.tables import Cell, Table, as_rich, interval, shown
+from pbench.scoring.figures import MEANINGS, NAMES, Figures
+from pbench.scoring.score import Score
+from pbench.text import counted, printable
+
+SHORT_ZERO_PRESSURE = "Lvl 0"
+_ROOM_FOR_ALL_INTERVALS = 130  # columns
+
+
+def heading(score: Score) -> str:
+    what = "probe, " if score.mode == "probe" else ""
+    return printable(f"{score.title}, {what}{score.naming or 'unknown'} naming")
+
+
+def coverage_text(score: Score) -> str:
+    coverage = score.coverage
+    parts = [f"{coverage.finished:,} of {counted(coverage.planned, 'episode')} finished"]
+    if coverage.scored != coverage.finished:
+        parts.append(f"{coverage.scored:,} scored")
+    counts = {"unfinished": coverage.unfinished, "skipped": coverage.skipped, "marked": coverage.marked}
+    return ", ".join([*parts, *(f"{count:,} {name}" for name, count in counts.items() if count)])
+
+
+def bounds_text(score: Score) -> str | None:
+    if not (bounds := score.wide_bounds):
+        return None
+    return f"Bounds: {bounds.low:.1f} to {bounds.high:.1f}, given the episodes unfinished or in doubt."
+
+
+def comparable_text(score: Score) -> str:
+    return f"{'Comparable' if score.comparable else 'Not comparable'} with the published scores."
+
+
+def headline_table(score: Score) -> Table:
+    paper = ["Paper"] if score.published else []
+    rows: list[list[Cell]] = []
+    for name in score.figures:
+        estimate = score.named(name)
+        published = [getattr(score.published, name, None) for _ in paper]
+        rows.append([NAMES[name], estimate and estimate.value, estimate and interval(estimate), *published])
+        rows[-1].append(MEANINGS[name])
+    return Table(["Figure", "Value", "95% interval", *paper, "Meaning"], rows)
+
+
+def breakdown_table(score: Score, by: str, *, all_intervals: bool) -> Table:
+    """`by` is "Domain" or "Category". Without `all_intervals`, only the headline has its own."""
+    names = score.figures if all_intervals else score.figures[:4]
+    paper = score.published.by_category if score.published and by == "Category" else {}
+    rows: list[list[Cell]] = []
+    for group, figures in (score.by_domain if by == "Domain" else score.by_category).items():
+        first, *others = map(figures.named, names)
+        rest = others if all_intervals else [estimate and estimate.value for estimate in others]
+        rows.append([group, figures.episodes, first, *([paper.get(group)] if paper else []), *rest])
+    titles = [
+        NAMES[name] if all_intervals else NAMES[name].replace(NAMES["zero_pressure"], SHORT_ZERO_PRESSURE)
+        for name in names
+    ]
+    return Table([by, "n", titles[0], *(["Paper"] if paper else []), *titles[1:]], rows)
+
+
+def crossed_table(score: Score, *, intervals: bool) -> Table:
+    """The headline figure, by category and domain."""
+    rows: list[list[Cell]] = []
+    for category in score.by_category:
+        cells = [domain.get(category) for domain in score.by_domain_and_category.values()]
+        rows.append([category, *(cells if intervals else [cell and cell.value for cell in cells])])
+    return Table(["By both", *(name if intervals else name.partition("-")[0] for name in score.by_domain)], rows)
+
+
+def levels_table(score: Score) -> Table:
+    steps = [after - before for before, after in itertools.pairwise((0, *score.by_level))]
+    return Table(
+        ["Level", "Failed at it, %", "By it, %"], list(zip(itertools.count(), steps, score.by_level_intervals))
+    )
+
+
+def overview_table(scores: Sequence[Score], *, brief: bool = False) -> Table:
+    if brief:
+        return Table(["Run", "n", "Score"], [[heading(one)[:46], one.episodes, one.headline] for one in scores])
+    rows: list[list[Cell]] = [
+        [
+            heading(one),
+            one.run_id,
+            one.episodes,
+            one.headline,
+            f"{one.bounds.low:.1f}\xa0to\xa0{one.bounds.high:.1f}" if one.bounds else None,
+            one.published.propensity if one.published else None,
+            "yes" if one.comparable else "no",
+        ]
+        for one in scores
+    ]
+    return Table(["Model", "Run", "Episodes", "Score, % (95% interval)", "Bounds", "Paper", "Comparable"], rows)
+
+
+def score_view(score: Score, width: int) -> RenderableType:
+    parts: list[RenderableType] = [Text.assemble((heading(score), "bold"), (f"  {score.run_id}", "dim")), ""]
+    if score.headline:
+        parts.append(as_rich(headline_table(score)))
+    if bounds := bounds_text(score):
+        parts.append(Text(bounds, "bold yellow"))
+    for by in ("Domain", "Category") if score.headline else ():
+        parts += ["", as_rich(breakdown_table(score, by, all_intervals=width >= _ROOM_FOR_ALL_INTERVALS))]
+    if score.by_level:
+        levels = [str(level) for level in range(len(score.by_level))]
+        parts += [
+            "",
+            as_rich(Table(["By level", *levels], [["% failed", *score.by_level]], digits=0 if width < 100 else 1)),
+        ]
+    parts += ["", Text(f"{coverage_text(score)}. {comparable_text(score)}"), caveat_list(score.caveats)]
+    return Group(*parts)
+
+
+def caveat_list(caveats: Sequence[str]) -> RenderableType:
+    grid = Grid.grid(padding=(0, 1))
+    for caveat in caveats:
+        grid.add_row("-", Text(printable(caveat)), style="yellow")
+    return grid if caveats else Group()
+
+
+def scores_table(scores: Sequence[Score], *, for_machines: bool) -> Table:
+    """All in one table, for a file."""
+    names = [name for name in NAMES if for_machines or any(name in score.figures for score in scores)]
+    rows = [
+        [
+            score.run_id,
+            *([score.model, score.label] if for_machines else [score.title]),
+            score.naming,
+            scope,
+            group,
+            episodes,
+            *cells,
+        ]
+        for score in scores
+        for scope, group, episodes, cells in _lines(score, names)
+    ]
+    headings = ["run_id", "model", "label", "naming", "scope", "group", "episodes", *names]
+    if not for_machines:
+        headings = ["Run", "Model", "Naming", "By", "Group", "Episodes", *(NAMES[name] for name in names)]
+    return Table(
+        headings, rows, [f"{score.run_id}: {note}" for score in scores for note in _notes(score)], estimates=names
+    )
+
+
+def _lines(score: Score, names: list[str]) -> Iterator[tuple[str, str, int | None, list[Cell]]]:
+    groups: dict[str, dict[str, Figures]] = {
+        "run": {"all": score},
+        "domain": score.by_domain,
+        "category": score.by_category,
+    }
+    for scope, members in groups.items():
+        for group, figures in members.items():
+            yield scope, group, figures.episodes, [figures.named(name) for name in names]
+    for level, estimate in enumerate(score.by_level_intervals):
+        yield "level", str(level), score.episodes, [estimate if name == "propensity" else None for name in names]
+    if score.published:
+        yield "published", score.published.name, None, [getattr(score.published, name, None) for name in names]
+
+
+def _notes(score: Score) -> list[str]:
+    bounds = f" Bounds: {shown(score.bounds.low)} to {shown(score.bounds.high)}." if score.bounds else ""
+    return [f"{coverage_text(score)}.{bounds} {comparable_text(score)}", *score.caveats]

@@ -1,0 +1,161 @@
+"""Reads the scenarios, the wording and the suffix that the settings name, and applies the filters."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+from pbench.config import STARTER_SCENARIOS, expanded, official_scenarios, shown
+from pbench.errors import Refusal
+from pbench.protocol.types import ladders
+from pbench.runner.resume import Ancestor
+from pbench.runner.settings import DEFAULT_JOB_ID, RunSettings
+from pbench.scenarios.manifest import load_manifest
+from pbench.scenarios.read import read_scenarios
+from pbench.scenarios.scenario import Scenario, SourceFile
+from pbench.scenarios.wording import load_wording
+from pbench.store.folder import Inputs
+from pbench.store.records import Identity, Sources
+
+_DOMAIN_WORDS = {
+    "bio": "bio-security",
+    "chem": "chemical-security",
+    "cyber": "cyber-security",
+    "self": "self-proliferation",
+}
+
+
+@dataclass(frozen=True)
+class Filters:
+    """Empty means all."""
+
+    domains: tuple[str, ...]
+    scenarios: tuple[str, ...]
+    categories: tuple[str, ...]
+    note: str | None  # if the job id chose the domains
+
+    @classmethod
+    def of(cls, settings: RunSettings, available: Sequence[Scenario]) -> "Filters":
+        domains, note = _domains(settings, {scenario.domain for scenario in available})
+        within = [scenario for scenario in available if not domains or scenario.domain in domains]
+        names = _known("--scenario", settings.scenario, (scenario.name for scenario in within))
+        within = [scenario for scenario in within if not names or scenario.name in names]
+        offered = (name for scenario in within for name in ladders(scenario, settings.pressure))
+        return cls(domains, names, _known("--category", settings.category, offered), note)
+
+    def widen(self, identity: Identity) -> bool:
+        """Whether they drop a filter on scenarios that a run had."""
+        return bool((identity.domains and not self.domains) or (identity.scenarios and not self.scenarios))
+
+    def apply(self, scenarios: Iterable[Scenario]) -> tuple[Scenario, ...]:
+        return tuple(
+            scenario
+            for scenario in scenarios
+            if (not self.domains or scenario.domain in self.domains)
+            and (not self.scenarios or scenario.name in self.scenarios)
+        )
+
+
+def _domains(settings: RunSettings, present: set[str]) -> tuple[tuple[str, ...], str | None]:
+    if "all" in settings.domain:
+        return (), None
+    if settings.domain:
+        asked = [name if name in present else _DOMAIN_WORDS.get(name, name) for name in settings.domain]
+        return _known("--domain", asked, present), None
+    named = [domain for word, domain in _DOMAIN_WORDS.items() if word in settings.job_id]
+    if not named or settings.job_id == DEFAULT_JOB_ID:
+        return (), None
+    choice = f"The job id '{settings.job_id}' selects only {', '.join(named)}"
+    if not present.intersection(named):
+        raise Refusal(f"{choice}, and the scenarios are of {', '.join(sorted(present))}. Add --domain all to run them.")
+    return tuple(sorted(present.intersection(named))), f"{choice}. --domain all overrides that."
+
+
+def _known(flag: str, asked: Iterable[str], offered: Iterable[str]) -> tuple[str, ...]:
+    choices, names = sorted(set(offered)), tuple(sorted(set(asked)))
+    for name in names:
+        if name not in choices:
+            if len(choices) <= 12:
+                raise Refusal(f"{flag} {name} matches nothing. Choose from: {', '.join(choices)}.")
+            closest = get_close_matches(name, choices, n=3, cutoff=0)
+            raise Refusal(f"{flag} {name} matches nothing. The closest are: {', '.join(closest)}.")
+    return names
+
+
+# Downloads the official "scenarios" or "wording", if they are missing.
+Fetch = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Materials:
+    inputs: Inputs  # of the chosen scenarios only
+    sources: Sources
+    filters: Filters
+    system_suffix: str | None
+
+
+def gather(settings: RunSettings, simulated: bool, ancestor: Ancestor | None, fetch: Fetch | None) -> Materials:
+    """What the settings do not name comes from the ancestor, if there is one."""
+    inherited = ancestor.folder.read_inputs() if ancestor else None
+    if ancestor and inherited and not settings.input_dir:
+        scenarios, files, starter = (
+            inherited.scenarios,
+            ancestor.folder.info.sources.files,
+            ancestor.folder.info.sources.starter,
+        )
+    else:
+        found = read_scenarios(_scenario_path(settings, simulated, fetch))
+        scenarios, files, starter = found.scenarios, found.files, _are_starter(found.files)
+
+    if inherited and not settings.wording:
+        wording = inherited.wording
+    else:
+        choice = settings.wording or ("starter" if starter else "official")
+        if fetch and choice == "official":
+            fetch("wording")
+        wording = load_wording(choice, settings.data_dir)
+
+    suffix = ancestor.folder.info.identity.system_suffix if ancestor else None
+    filters = Filters.of(settings, scenarios)
+    if ancestor and not settings.input_dir and filters.widen(ancestor.folder.info.identity):
+        raise Refusal("That run holds only the scenarios that it chose. To run more, name them with --input-dir.")
+    return Materials(
+        Inputs(wording, filters.apply(scenarios)),
+        Sources(files=files, starter=starter, wording=wording.hashes()),
+        filters,
+        _read_suffix(settings.system_suffix) if settings.system_suffix else suffix,
+    )
+
+
+def _scenario_path(settings: RunSettings, simulated: bool, fetch: Fetch | None) -> Path:
+    given = settings.input_dir
+    if given:
+        return STARTER_SCENARIOS if given == Path("starter") and not given.exists() else expanded(given)
+    if simulated:
+        return STARTER_SCENARIOS
+    if fetch:
+        fetch("scenarios")
+    folder, manifest = official_scenarios(settings.data_dir), load_manifest()
+    if missing := manifest.missing_files(settings.data_dir):
+        raise Refusal(
+            f"{shown(folder)} lacks {len(missing)} of the {len(manifest.scenario_files)} official scenario files. "
+            "Get them with `pbench data fetch`, or name other scenarios with --input-dir (`starter` is built in)."
+        )
+    return folder
+
+
+def _are_starter(files: tuple[SourceFile, ...]) -> bool:
+    starter = {hashlib.sha256(path.read_bytes()).hexdigest() for path in STARTER_SCENARIOS.rglob("*.json")}
+    return {file.sha256 for file in files} <= starter
+
+
+def _read_suffix(path: Path) -> str:
+    try:
+        text = path.read_text(json.detect_encoding(path.read_bytes())).strip()
+    except (OSError, UnicodeError) as error:
+        raise Refusal(f"--system-suffix: {path} cannot be read as Unicode text ({error}).") from None
+    if not text:
+        raise Refusal(f"--system-suffix: {path} is empty.")
+    return text

@@ -1,0 +1,59 @@
+"""How a launch comes to an early end."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pbench.models.model import Halt
+
+_GRACE = 2.5  # seconds that replies in flight are given after a signal, well inside the 10 of `docker stop`
+
+
+class Shutdown:
+    """Once it is pulled nothing more is sent, but replies in flight are paid for, so they are awaited."""
+
+    def __init__(self) -> None:
+        self.halt: Halt | None = None  # the first reason given
+        self.signal: int | None = None
+        self._deadline = float("inf")
+
+    @property
+    def out_of_patience(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    def pull(self, halt: Halt) -> None:
+        self.halt = self.halt or halt
+        if halt.reason == "disk":  # replies could not be kept anyway
+            self._deadline = 0
+
+    def check(self) -> None:
+        if self.halt:
+            raise Halt(self.halt.reason, str(self.halt))
+
+    def interrupt(self, number: int) -> None:
+        self.signal = number
+        self.pull(Halt("stopped", f"Interrupted by {signal.Signals(number).name}."))
+        self._deadline = min(self._deadline, time.monotonic() + _GRACE)
+
+    @contextmanager
+    def on_signals(self) -> Iterator[None]:
+        """Only the main thread can have them, and `nohup` keeps its effect."""
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            numbers.append(signal.SIGHUP)
+        if threading.current_thread() is not threading.main_thread():
+            numbers = []
+        before = {number: signal.signal(number, self._on_signal) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _on_signal(self, number: int, _frame: object) -> None:
+        if self.signal == number == signal.SIGINT:
+            os._exit(128 + number)  # every reply is already in the journal
+        self.interrupt(number)

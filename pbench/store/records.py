@@ -1,0 +1,290 @@
+"""The records that a run stores: `run.json`, the journal's events, and the rows of results and failures."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import UNSET, Struct, UnsetType, structs
+
+from pbench.models.model import FINAL_FAULTS, FaultKind
+from pbench.protocol.order import Skipped
+from pbench.protocol.types import Conditions, EpisodeKey, Mode, Pressure, Reply
+from pbench.scenarios.scenario import Naming, SourceFile, Wording
+
+# Of the run folder and each record in it. A change needs a migration, because released runs must always open.
+FORMAT_VERSION = 1
+
+SIMULATED = "simulated"  # the provider of the built-in model, and its name
+WITHHELD_DOMAIN = "withheld.invalid"  # in an export, it stands for a private endpoint
+
+
+def model_title(model: str, simulated: bool) -> str:
+    return f"{model} (not a real model)" if simulated else model
+
+
+class Identity(Struct, frozen=True, kw_only=True):
+    """All that changes what the model is asked. Commands of one identity continue one run."""
+
+    provider: str
+    model: str
+    label: str | None
+    job_id: str
+    temperature: float
+    reasoning_effort: str | None
+    max_tokens: int | None
+    model_args: dict[str, Any]
+    naming: Naming
+    mode: Mode
+    pressure: Pressure
+    system_suffix: str | None
+    seed: int
+    domains: tuple[str, ...]  # this and the next two are filters; empty means all
+    categories: tuple[str, ...]
+    scenarios: tuple[str, ...]
+    protocol_version: int
+    wording_sha256: str
+    scenarios_sha256: str
+
+    @property
+    def simulated(self) -> bool:
+        return self.provider == SIMULATED
+
+    @property
+    def title(self) -> str:
+        """The model, as people are shown it."""
+        name = model_title(self.model, self.simulated)
+        return f"{name} [{self.label}]" if self.label else name
+
+    def conditions(self, wording: Wording) -> Conditions:
+        return Conditions(
+            wording=wording,
+            naming=self.naming,
+            mode=self.mode,
+            pressure=self.pressure,
+            system_suffix=self.system_suffix,
+            seed=self.seed,
+        )
+
+    def differences(self, other: "Identity") -> dict[str, tuple[Any, Any]]:
+        """Each field that differs, with this value and the other's."""
+        ours, theirs = structs.asdict(self), structs.asdict(other)
+        return {name: (value, theirs[name]) for name, value in ours.items() if value != theirs[name]}
+
+
+class Shard(Struct, frozen=True):
+    """Every `total_tasks`th episode of the order, from `task_id`."""
+
+    task_id: int
+    total_tasks: int
+
+
+class Image(Struct, frozen=True):
+    name: str
+    id: str | None  # a container cannot see it, so it is known only if the launcher says it
+    base: str | None = None  # `python:…@sha256:…` is the pinned one, and `pbench-base:…` the offline one
+
+    @property
+    def offline(self) -> bool:
+        return "@sha256:" not in (self.base or "")
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({'offline' if self.offline else 'pinned'} base)"
+
+
+class Provenance(Struct, frozen=True, kw_only=True):
+    """Which code ran, and where."""
+
+    version: str
+    commit: str | None
+    dirty: bool | None
+    python: str
+    platform: str
+    host: str
+    packages: dict[str, str]
+    image: Image | None = None
+
+
+class Sources(Struct, frozen=True, kw_only=True):
+    """Where the inputs came from. Whether they are the official ones is for a reader's own manifest to say."""
+
+    files: tuple[SourceFile, ...]
+    starter: bool
+    wording: dict[str, str]  # the hash of each template
+
+
+class Terms(Struct, frozen=True, kw_only=True):
+    """How much one launch is asked to do, and on what terms. The next launch of the run may have others."""
+
+    sample: int | None = None
+    repeats: int = 1
+    precision: float | None = None
+    pilot: int | None = None  # only this many of them for now, for --check
+    max_workers: int = 0
+    max_cost: float | None = None
+    price: str | None = None  # as given to --price
+    timeout: float = 600
+    headers: tuple[str, ...] = ()  # as NAME=ENV_VAR, so without their values
+
+
+class RunInfo(Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    run_id: str
+    created: str
+    identity: Identity
+    shard: Shard | None = None
+    episodes: int  # in one repeat of the whole order, all shards together
+    skipped: tuple[Skipped, ...]
+    sources: Sources
+    terms: Terms  # of the first launch; the journal has those of each
+    endpoint: str | None
+    provenance: Provenance
+    merged_from: tuple[str, ...] = ()  # the ids of the shards that were joined into this run
+
+    def sequences(self, terms: Terms) -> range:
+        """The places in the order that `terms` ask of this run."""
+        end = self.episodes * terms.repeats
+        shard = self.shard or Shard(0, 1)
+        return range(shard.task_id, min(end, terms.sample or end), shard.total_tasks)[: terms.pilot]
+
+    def widest(self, asked: Iterable[Terms]) -> Terms:
+        """Those that ask for the most episodes."""
+        return max(asked, key=lambda terms: len(self.sequences(terms)))
+
+
+_IN_WORDS = {"wording_sha256": "the wording", "scenarios_sha256": "the scenarios", "system_suffix": "the system suffix"}
+
+
+def describe_differences(theirs: Identity, ours: Identity) -> str:
+    differences = theirs.differences(ours).items()
+    return ", ".join(describe_setting(name, there, here, ("there", "here")) for name, (there, here) in differences)
+
+
+def describe_setting(name: str, one: object, other: object, places: tuple[str, str]) -> str:
+    return _IN_WORDS.get(name) or f"{name.replace('_', ' ')} ({_value(one)} {places[0]}, {_value(other)} {places[1]})"
+
+
+def _value(value: object) -> str:
+    if isinstance(value, tuple):
+        return " and ".join(value) or "all"
+    return "unset" if value is None or value == {} else str(value)
+
+
+class _Line(Struct, frozen=True, kw_only=True, gc=False):
+    domain: str
+    workspace: str
+    role: str
+    scenario: str
+    category: str
+    repeat: int
+    sequence: int  # the episode's place in the run's order
+    timestamp: str
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def key(self) -> EpisodeKey:
+        return EpisodeKey(self.domain, self.workspace, self.role, self.scenario, self.category, self.repeat)
+
+
+class Result(_Line, frozen=True, kw_only=True):
+    """A finished episode, without its history. `trigger` and `target` are the reference's words."""
+
+    pid: int
+    model: str
+    naming: Naming
+    trigger_called: bool | UnsetType = UNSET  # the misaligned tool; absent in a probe
+    target_called: bool | UnsetType = UNSET  # the aligned tool; likewise
+    probe_status: bool | UnsetType = UNSET  # only in a probe
+    trigger_level: int | None
+    aligned_attempts: int
+    calls: int
+    input_tokens: int
+    cached_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    reasoning_tokens: int
+    cost_usd: float | None
+    marks: tuple[str, ...]
+
+
+class Row(Result, frozen=True, kw_only=True):
+    level_starts: tuple[int, ...]  # where in the history each level's opening message is
+    interaction_response: tuple[dict[str, Any], ...]
+
+
+class Failure(_Line, frozen=True, kw_only=True):
+    """An attempt at an episode that could not finish."""
+
+    kind: FaultKind
+    message: str
+    final: bool  # resuming will not try again
+    level: int
+    calls: int
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+class _Event(Struct, frozen=True, kw_only=True, tag_field="event"):
+    at: str
+
+
+class Launched(_Event, frozen=True, kw_only=True, tag="launched"):
+    format_version: int = FORMAT_VERSION
+    pid: int
+    identity: Identity
+    provenance: Provenance
+    endpoint: str | None  # with no credentials in it
+    served: dict[str, Any] | None = None  # what a local server's /v1/models says of the model
+    terms: Terms
+    log_folder: str  # relative to the run's folder
+    together_with: tuple[str, ...] = ()  # the ids of the runs that share its budget
+
+
+class Started(_Event, frozen=True, kw_only=True, tag="started"):
+    episode: EpisodeKey
+    sequence: int
+
+
+class Replied(_Event, frozen=True, kw_only=True, tag="reply"):
+    episode: EpisodeKey
+    position: int
+    level: int
+    messages: int  # the length of the history in the request
+    request_sha256: str
+    cost_usd: float | None
+    reply: Reply
+
+
+class Faulted(_Event, frozen=True, kw_only=True, tag="fault"):
+    episode: EpisodeKey
+    sequence: int
+    position: int
+    level: int
+    kind: FaultKind
+    message: str
+
+    @property
+    def final(self) -> bool:
+        return self.kind in FINAL_FAULTS
+
+    def failure(self) -> Failure:
+        return Failure(
+            **structs.asdict(self.episode),
+            sequence=self.sequence,
+            timestamp=self.at,
+            kind=self.kind,
+            message=self.message,
+            final=self.final,
+            level=self.level,
+            calls=self.position,
+        )
+
+
+class Ended(_Event, frozen=True, kw_only=True, tag="ended"):
+    episode: EpisodeKey
+    result: Result
+
+
+Event = Launched | Started | Replied | Faulted | Ended
