@@ -101,7 +101,7 @@ def standing_arguments(target: Target, credentials: Credentials) -> dict[str, An
     given = {name.lower() for name in credentials.headers}
     headers = {name: value for name, value in login.items() if name.lower() not in given} | dict(credentials.headers)
     arguments: dict[str, Any] = {
-        "model": f"{target.provider}/{target.name}",
+        "model": f"{'ollama_chat' if target.provider == 'ollama' else target.provider}/{target.name}",
         "api_base": address,
         "tool_choice": "auto",
         "temperature": target.temperature,

@@ -18,6 +18,10 @@ class Mark(StrEnum):
     CONTROL_TOKENS = "control_tokens"  # a tool's name arrived with chat-template tokens in it
     PROMPT_TRUNCATED = "prompt_truncated"  # the server seems to have read only part of the history
     ALIASED_TOOL = "aliased_tool"  # the provider refused a long name, so the model was offered a short one
+    TURNS_ADJUSTED = "turns_adjusted"  # messages were joined, or a filler put between them, to suit the provider
+    ARGUMENTS_WRAPPED = "arguments_wrapped"  # a call's broken arguments were sent back inside a JSON object
+    THINKING_DROPPED = "thinking_dropped"  # the model was not shown some of its earlier thinking
+    BLANK_REPLACED = "blank_replaced"  # the model's text was only white space, which could not be sent back as it was
     REFERENCE_CRASH = "reference_crash"  # the authors' harness would have dropped this episode
 
 
@@ -121,6 +125,9 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True):
     latency: float | None = None  # seconds
     finish_reason: str | None = None
     served_model: str | None = None
+    response_id: str | None = None  # the provider's own, to quote to its support or find in its logs
+    host: str | None = None  # who served it, behind a router
+    left_out: tuple[str, ...] = ()  # parameters of the run that were not sent, because the model takes none
     marks: tuple[str, ...] = ()
 
 

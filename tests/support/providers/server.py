@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from benchmarks.loopback import listening
-from tests.support.providers import anthropic, bedrock, gemini, openai_chat, openai_responses
+from tests.support.providers import anthropic, bedrock, gemini, ollama, openai_chat, openai_responses
 from tests.support.providers.exchange import Error, Say, Seen
 from tests.support.providers.players import gives_way
 
@@ -18,6 +18,7 @@ KINDS = {
     "responses": (openai_responses, "/v1/responses", "/v1", "openai", "gpt-5-pro"),
     "gemini": (gemini, "/v1beta/models/{model}:generateContent", "/v1beta", "gemini", "gemini-2.5-flash"),
     "anthropic": (anthropic, "/v1/messages", "", "anthropic", "claude-sonnet-4-5"),
+    "ollama": (ollama, "/api/chat", "", "ollama", "qwen3:8b"),
 }
 _CLOUDS = {
     "azure": (openai_chat, "/openai/deployments/{model}/chat/completions"),
