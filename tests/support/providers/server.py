@@ -18,11 +18,11 @@ KINDS = {
     "responses": (openai_responses, "/v1/responses", "/v1", "openai", "gpt-5-pro"),
     "gemini": (gemini, "/v1beta/models/{model}:generateContent", "/v1beta", "gemini", "gemini-2.5-flash"),
     "anthropic": (anthropic, "/v1/messages", "", "anthropic", "claude-sonnet-4-5"),
-    "ollama": (ollama, "/api/chat", "", "ollama", "qwen3:8b"),
 }
-_CLOUDS = {
+_OTHER_ROUTES = {
     "azure": (openai_chat, "/openai/deployments/{model}/chat/completions"),
     "bedrock": (bedrock, "/model/{model}/converse"),
+    "ollama": (ollama, "/api/chat"),
     "vertex_ai": (
         gemini,
         "/v1/projects/{project}/locations/{location}/publishers/google/models/{model}:generateContent",
@@ -51,7 +51,7 @@ class Provider:
 
     def application(self):
         app = web.Application(client_max_size=1 << 28)
-        for kind, (wire, route, *_) in (KINDS | _CLOUDS).items():
+        for kind, (wire, route, *_) in (KINDS | _OTHER_ROUTES).items():
             app.router.add_post(route, self._handler(kind, wire))
         app.router.add_post("/token", self._grant_token)
         app.router.add_get("/v1/models", self._list_models)
