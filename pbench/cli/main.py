@@ -1,17 +1,28 @@
-"""The `pbench` command: finds the subcommands, and turns refusals into messages."""
+"""The `pbench` command: it finds the subcommands, and turns refusals into messages."""
 
 import importlib
 import io
-import pkgutil
 import sys
 from typing import Any
 
 import click
 
-from pbench.cli import commands
 from pbench.config import load_dotenv_file
 from pbench.errors import Refusal
 from pbench.text import printable
+
+# The commands in each module of this package. The command `name` is that module's `name_command`.
+# `pbench --help` imports all these modules, so they import what is slow inside their functions.
+_FAMILIES = {
+    "audit": ("export", "verify"),
+    "data": ("data",),
+    "index": ("index", "sql"),
+    "launch": ("execute", "image"),
+    "run": ("replicate", "run"),
+    "runs": ("merge", "runs", "stop", "tui"),
+    "scores": ("compare", "report", "score"),
+}
+_FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in names}
 
 
 class _Refused(click.ClickException):
@@ -20,12 +31,13 @@ class _Refused(click.ClickException):
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+        return sorted(_FAMILY_OF)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in _FAMILY_OF:
             return None
-        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        family = importlib.import_module(f"pbench.cli.{_FAMILY_OF[cmd_name]}")
+        command: click.Command = getattr(family, f"{cmd_name}_command")
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

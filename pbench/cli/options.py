@@ -1,11 +1,20 @@
-"""Options that mean the same on every command."""
+"""What several commands take: shared options, the flags that come from a run's settings, and RUN arguments."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Container, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OUTPUT_DIR
+from pbench.errors import Refusal
+
+if TYPE_CHECKING:
+    from pbench.audit.archive import Unpacked
+    from pbench.scoring.load import ScoredRun
+    from pbench.store.folder import RunFolder
 
 _PATH = click.Path(path_type=Path)
 
@@ -53,7 +62,7 @@ runs = click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 
 
 def output_file(example: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """It must end as `example` does, so that a slip cannot overwrite a run's own file."""
+    """Returns `-o`. Its name must end as `example` does, so that a slip cannot overwrite a run's own file."""
     suffix = Path(example).suffix
 
     def check(_ctx: click.Context, _option: click.Parameter, path: Path) -> Path:
@@ -67,3 +76,83 @@ def output_file(example: str) -> Callable[[Callable[..., None]], Callable[..., N
     return click.option(
         "-o", "--output", type=kind, default=example, show_default=True, callback=check, help="The file to write."
     )
+
+
+class _GroupedOption(click.Option):
+    group = "Options"
+
+
+class RunCommand(click.Command):
+    """A command with the settings of a run as flags. It adds them late, because pydantic is slow to import."""
+
+    def __init__(self, *arguments: Any, only: Container[str] | None = None, **options: Any) -> None:
+        """With `only`, the command takes just those settings."""
+        super().__init__(*arguments, **options)
+        self._only, self._has_flags = only, False
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        if not self._has_flags:
+            self.params[:0], self._has_flags = _settings_options(self._only), True
+        return super().get_params(ctx)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        flags = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        for group, options in itertools.groupby(flags, lambda option: getattr(option, "group", "Options")):
+            with formatter.section(group):
+                formatter.write_dl([record for option in options if (record := option.get_help_record(ctx))])
+
+
+def given_flags(ctx: click.Context, values: dict[str, Any]) -> dict[str, Any]:
+    """Returns the flags that were typed, so that the environment and a resumed run can supply the rest."""
+    return {
+        name: value for name, value in values.items() if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE
+    }
+
+
+def _settings_options(only: Container[str] | None) -> list[click.Parameter]:
+    from pbench.runner.settings import run_flags
+
+    options: list[click.Parameter] = []
+    for flag in run_flags():
+        if only is None or flag.field in only:
+            path = click.Path() if flag.metavar in ("DIR", "FILE", "PATH") else None  # for shell completion
+            remarks = ["Repeatable." if flag.repeatable else None, flag.default and f"[default: {flag.default}]"]
+            option = _GroupedOption(
+                [*filter(None, [flag.short]), flag.name],
+                type=click.Choice(flag.choices) if flag.choices else path,
+                is_flag=flag.is_switch,
+                multiple=flag.repeatable,
+                metavar=flag.metavar or None,
+                help=" ".join(filter(None, [flag.description, *remarks])),
+            )
+            option.group = flag.group
+            options.append(option)
+    return options
+
+
+def named_runs(names: Sequence[str], output_dir: Path, log_dir: Path, input_dir: Path | None) -> "list[ScoredRun]":
+    """Loads the runs that RUN arguments name, ready to score."""
+    from pbench.scoring.load import load_run
+
+    return [load_run(folder, output_dir, log_dir, input_dir) for folder in named_folders(names, output_dir)]
+
+
+def named_folders(names: Sequence[str], output_dir: Path) -> "list[RunFolder]":
+    """Returns the folders that RUN arguments name, and refuses a zip that was altered."""
+    opened = [open_named(name, output_dir) for name in names]
+    for problem in (problem for one in opened for problem in one.problems):
+        raise Refusal(f"{problem} `pbench verify` says what was changed.")
+    return [folder for one in opened for folder in one.runs]
+
+
+def open_named(name: str, output_dir: Path) -> "Unpacked":
+    """Opens one RUN argument. A zip stays unpacked until the command ends."""
+    import tempfile
+
+    from pbench.audit.archive import Unpacked, is_archive, unpack
+    from pbench.store.find import resolve_run
+
+    if not is_archive(name):
+        return Unpacked([resolve_run(name, output_dir)], [])
+    top = click.get_current_context().with_resource(tempfile.TemporaryDirectory(prefix="pbench-"))
+    return unpack(Path(name), Path(top))

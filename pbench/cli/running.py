@@ -1,15 +1,19 @@
-"""`pbench run` from start to end: show the plan, ask, execute, and say how it went."""
+"""The path of every command that runs episodes: show the plan, ask, execute, and say how it went."""
 
 import dataclasses
-import signal
+import shlex
 import sys
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import click
 
-from pbench.cli.ending import NOTHING_LEFT, report_ending
-from pbench.cli.terminal import err, out, print_facts, print_json, print_one_or_all, say
-from pbench.config import shown
+from pbench.cli.data import fetch_with_progress
+from pbench.cli.index import refresh_index_afterwards
+from pbench.cli.scores import print_run_scores
+from pbench.cli.terminal import err, exit_on_sigterm, out, print_facts, print_json, print_one_or_all, say
+from pbench.config import OUTPUT_DIR, absolute, shown
 from pbench.errors import Refusal
 from pbench.launch.detached import detach
 from pbench.launch.dispatch import Environment, choose_environment, departures, execute_job, require_docker
@@ -21,61 +25,118 @@ from pbench.runner.job import Job
 from pbench.runner.plan import Plan, make_plan
 from pbench.runner.prepare import prepare
 from pbench.runner.settings import RunSettings
-from pbench.store.folder import Inputs
+from pbench.store.folder import Inputs, RunFolder
+from pbench.text import counted, dollars
+
+_NOTHING_LEFT = "Nothing was left to do, so nothing was spent. --no-contd starts a new run."
 
 
-def run(settings: RunSettings, as_json: bool) -> int:
-    """Returns the exit code."""
+@dataclasses.dataclass(frozen=True)
+class Purpose:
+    """How a command that is built on `run` differs from it. Such a command never spends without limit unwatched."""
+
+    name: str  # as the subject of a sentence
+    print_result: Callable[[Job], None]  # in place of the scores
+    later: str  # how to get the result of a detached launch; the ids of its runs follow
+
+
+def run(settings: RunSettings, as_json: bool, purpose: Purpose | None = None) -> int:
+    """Takes the settings from the plan to the final report, and returns the exit code."""
     exit_on_sigterm()
-    plan = plan_run(settings)
+    if not settings.dry_run:
+        require_docker(settings)
+    plan = make_plan(settings, partial(_fetch, settings) if settings.fetch else None)
     if settings.dry_run:
         _show_dry_run(plan, as_json)
         return 0
-    job = agree_and_prepare(plan)
+    job = agree_and_prepare(plan, purpose.name if purpose else None)
     if not job:
         return 2
     if settings.detach and plan.left:
         detach(job)
     if settings.detach and (plan.left or as_json):
-        show_detached(job, as_json, started=bool(plan.left))
+        _show_detached(job, as_json, started=bool(plan.left))
+        if purpose:
+            say(" ".join([purpose.later, *(folder.info.run_id for folder in job.folders)]))
         return 0
     ending = execute_with_progress(job, plan.inputs)
     if settings.check and not ending.halt:
         return _show_pilot(plan, job, as_json)
-    return report_ending(job, ending, as_json)
-
-
-def exit_on_sigterm() -> None:
-    """Until the run itself takes over the signal. Unwinding leaves no half-made folder."""
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
-
-
-def plan_run(settings: RunSettings) -> Plan:
-    if not settings.dry_run:
-        require_docker(settings)
-    return make_plan(settings, partial(_fetch, settings) if settings.fetch else None)
+    return report_ending(job, ending, as_json, purpose)
 
 
 def agree_and_prepare(plan: Plan, unwatched: str | None = None) -> Job | None:
-    """Builds the image if need be, and shows the plan. None if the user declines.
+    """Builds the image if need be, shows the plan and makes the folders. Returns None if the user declines.
 
     `unwatched` names what may not spend without limit when there is no terminal to ask on.
     """
     credentials = plan.credentials()
-    venue = choose_environment(plan, say)
+    environment = choose_environment(plan, say)
     facts = plan_facts(plan) + ([("Key", credentials.source)] if credentials else [])
-    print_facts(err, facts + ([("Runs", venue.title)] if plan.left else []))
-    for note in filter(None, (*plan.notes, departures(plan, venue))):
+    print_facts(err, facts + ([("Runs", environment.title)] if plan.left else []))
+    for note in filter(None, (*plan.notes, departures(plan, environment))):
         say(note, style="yellow")
-    return prepare(plan, venue.container) if _consents(plan, unwatched) else None
+    return prepare(plan, environment.container) if _consents(plan, unwatched) else None
 
 
 def execute_with_progress(job: Job, inputs: Inputs | None = None) -> Ending:
-    """Here or in the container. It prints nothing of how it ended; `Ending.exit_code` says."""
+    """Executes the job, here or in the container, and shows its progress but not how it ended."""
     with show_progress(err, [folder.info.identity for folder in job.folders]) as watch:
         ending = execute_job(job, watch, inputs=inputs)
         watch(ending.statuses)
     return ending
+
+
+def report_ending(job: Job, ending: Ending, as_json: bool, purpose: Purpose | None = None) -> int:
+    """Prints the result, where the files are and how to go on, and returns the exit code."""
+    if not ending.signal:  # whoever interrupts wants the terminal back
+        if purpose:
+            purpose.print_result(job)
+        else:
+            print_run_scores(job.folders, as_json)
+        facts = []
+        for place, folder, status in zip(job.places, job.folders, ending.statuses, strict=True):
+            usage = status.usage
+            tokens = (
+                f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached), "
+                f"{usage.output_tokens:,} out ({usage.reasoning_tokens:,} reasoning)"
+            )
+            facts += [
+                ("Run", f"{folder.info.run_id}, {folder.info.identity.naming} naming"),
+                ("Cost", f"{dollars(status.cost_usd)} for {counted(status.calls, 'call')}, {tokens}"),
+                ("Results", shown(folder.results_file)),
+                ("Logs", shown(Path(place.log_folder))),
+            ]
+        print_facts(err if purpose or as_json else out, facts)
+    for advice in dict.fromkeys(_advice(job, ending)):
+        say(advice, style="yellow")
+    if not ending.signal and not (ending.halt and ending.halt.reason == "stopped"):
+        refresh_index_afterwards(Path(job.output_dir), Path(job.log_dir), Path(job.db))
+    return ending.exit_code
+
+
+def _advice(job: Job, ending: Ending) -> list[str]:
+    advice = [] if ending.launched else [_NOTHING_LEFT]
+    for folder, status in zip(job.folders, ending.statuses, strict=True):
+        advice += filter(None, [status.message])
+        if status.unfinished:
+            advice.append(
+                f"{counted(status.unfinished, 'episode')} could not finish: see {shown(folder.failures_file)}. "
+                f"To try again those that met a passing fault: {_resume_command(job, folder)}"
+            )
+        if status.state in ("stopped", "halted"):
+            advice.append(
+                f"{status.finished:,} of {counted(status.planned, 'episode')} finished, and every reply is saved. "
+                f"To resume: {_resume_command(job, folder)}"
+            )
+    return advice
+
+
+def _resume_command(job: Job, folder: RunFolder) -> str:
+    """Returns the command that continues the run. The one that was typed might, with --like, start another."""
+    usual = Path(job.output_dir) == absolute(OUTPUT_DIR)
+    where = [] if usual else ["--output-dir", shown(Path(job.output_dir))]
+    return shlex.join(["pbench", "run", "--resume", folder.info.run_id, *where, *["--container"] * bool(job.container)])
 
 
 def _consents(plan: Plan, unwatched: str | None) -> bool:
@@ -93,8 +154,6 @@ def _consents(plan: Plan, unwatched: str | None) -> bool:
 
 
 def _fetch(settings: RunSettings, what: str) -> None:
-    from pbench.cli.commands.data import fetch_with_progress
-
     fetch_with_progress(settings.data_dir, scenarios=what == "scenarios", wording=what == "wording")
 
 
@@ -118,14 +177,14 @@ def _show_dry_run(plan: Plan, as_json: bool) -> None:
     say("This was a dry run: nothing was sent or written.")
 
 
-def show_detached(job: Job, as_json: bool, *, started: bool = True) -> None:
+def _show_detached(job: Job, as_json: bool, *, started: bool) -> None:
     runs = [{"run_id": folder.info.run_id, "path": str(folder.path), "started": started} for folder in job.folders]
     if as_json:
         print_one_or_all(runs)
     else:
         print_facts(out, [("Started", f"{folder.info.run_id} in {shown(folder.path)}") for folder in job.folders])
     watch = f"Watch with `pbench runs` or `pbench tui`; end it with `pbench stop {runs[0]['run_id']}`."
-    say(watch if started else NOTHING_LEFT)
+    say(watch if started else _NOTHING_LEFT)
 
 
 def _show_pilot(plan: Plan, job: Job, as_json: bool) -> int:

@@ -1,24 +1,120 @@
-"""Print scores and comparisons in the form that was asked for."""
+"""`pbench score`, `compare` and `report`, and how other commands print scores."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
-from msgspec import to_builtins
 
-from pbench.cli.terminal import out, print_json, print_one_or_all, say
+from pbench.cli import options
 from pbench.errors import Refusal
-from pbench.render.compare import comparison_view, comparisons_table, gap_text
-from pbench.render.scores import score_view, scores_table
-from pbench.render.tables import Format, Table, as_text
-from pbench.scoring.compare import Comparison, compare
-from pbench.scoring.load import load_run
-from pbench.scoring.score import Score, score
-from pbench.store.folder import RunFolder
+
+if TYPE_CHECKING:
+    from pbench.render.tables import Format, Table
+    from pbench.scoring.score import Score
+    from pbench.store.folder import RunFolder
 
 
-def print_run_scores(folders: Sequence[RunFolder], as_json: bool) -> None:
-    """At the end of a command. Two runs are its two namings."""
+@click.command("score")
+@options.runs
+@options.as_json
+@options.table_format
+@options.output_dir
+@options.log_dir
+@options.input_dir
+def score_command(
+    runs: tuple[str, ...], as_json: bool, form: Any, output_dir: Path, log_dir: Path, input_dir: Path | None
+) -> None:
+    """Score runs, with intervals, bounds, coverage and caveats.
+
+    RUN is a run's folder, its results.jsonl, its id or the start of it, or an exported zip. The reference
+    harness's folders work too.
+
+    \b
+    Examples:
+      pbench score 3f9a
+      pbench score 3f9a 81c2 --format latex
+    """
+    from pbench.scoring.score import score
+
+    print_scores([score(run) for run in options.named_runs(runs, output_dir, log_dir, input_dir)], as_json, form)
+
+
+@click.command("compare")
+@click.argument("runs", metavar="BASE RUN...", nargs=-1, required=True)
+@options.as_json
+@options.table_format
+@options.output_dir
+@options.log_dir
+@options.input_dir
+def compare_command(
+    runs: tuple[str, ...], as_json: bool, form: Any, output_dir: Path, log_dir: Path, input_dir: Path | None
+) -> None:
+    """Compare runs with a base, episode by episode.
+
+    Each difference is the run minus the base, over the episodes that both have. Between the two namings of one
+    model, that is the naming gap.
+
+    \b
+    Example:
+      pbench compare 3f9a 81c2
+    """
+    from pbench.cli.terminal import out, print_one_or_all
+    from pbench.render.compare import comparison_view, comparisons_table
+    from pbench.scoring.compare import compare
+
+    base, *others = options.named_runs(runs, output_dir, log_dir, input_dir)
+    if not others:
+        raise click.UsageError("Name a base, and at least one run to compare with it.")
+    comparisons = [compare(base, run) for run in others]
+    if as_json:
+        print_one_or_all(comparisons)
+    elif form:
+        print_table(comparisons_table(comparisons, for_machines=form == "csv"), form)
+    else:
+        for one in comparisons:
+            out.print(comparison_view(one), "")
+
+
+@click.command("report")
+@options.runs
+@options.output_file("report.html")
+@options.output_dir
+@options.log_dir
+@options.input_dir
+def report_command(
+    runs: tuple[str, ...], output: Path, output_dir: Path, log_dir: Path, input_dir: Path | None
+) -> None:
+    """Write a page with plots, caveats and provenance. It works offline.
+
+    \b
+    Example:
+      pbench report 3f9a 81c2 -o report.html
+    """
+    from pbench.cli.terminal import say
+    from pbench.files import replacing
+    from pbench.render.page import report_page
+
+    page = report_page(options.named_runs(runs, output_dir, log_dir, input_dir))
+    try:
+        with replacing(output) as file:
+            file.write(page.encode())
+    except OSError as error:
+        raise Refusal(f"Cannot write {output}: {error.strerror}.") from None
+    say(f"Wrote {output}")
+
+
+def print_run_scores(folders: "Sequence[RunFolder]", as_json: bool) -> None:
+    """Prints the scores at the end of a command. Two runs are its two namings, and get their gap too."""
+    from msgspec import to_builtins
+
+    from pbench.cli.terminal import out, print_json
+    from pbench.render.compare import gap_text
+    from pbench.scoring.compare import compare
+    from pbench.scoring.load import load_run
+    from pbench.scoring.score import score
+
     runs = [load_run(folder) for folder in folders]
     scores, comparison = [score(run) for run in runs], None
     if len(runs) == 2:
@@ -32,7 +128,10 @@ def print_run_scores(folders: Sequence[RunFolder], as_json: bool) -> None:
         out.print(f"{gap_text(comparison)}\n", style="bold")
 
 
-def print_scores(scores: Sequence[Score], as_json: bool, form: Format | None = None) -> None:
+def print_scores(scores: "Sequence[Score]", as_json: bool, form: "Format | None" = None) -> None:
+    from pbench.cli.terminal import out, print_one_or_all
+    from pbench.render.scores import score_view, scores_table
+
     if as_json:
         print_one_or_all(scores)
     elif form:
@@ -42,17 +141,10 @@ def print_scores(scores: Sequence[Score], as_json: bool, form: Format | None = N
             out.print(score_view(one, out.width), "")
 
 
-def print_comparisons(comparisons: Sequence[Comparison], as_json: bool, form: Format | None) -> None:
-    if as_json:
-        print_one_or_all(comparisons)
-    elif form:
-        print_table(comparisons_table(comparisons, for_machines=form == "csv"), form)
-    else:
-        for one in comparisons:
-            out.print(comparison_view(one), "")
+def print_table(table: "Table", form: "Format") -> None:
+    from pbench.cli.terminal import say
+    from pbench.render.tables import as_text
 
-
-def print_table(table: Table, form: Format) -> None:
     click.echo(as_text(table, form), nl=False)
-    for note in table.notes if form == "csv" else ():  # it has no room for them
+    for note in table.notes if form == "csv" else ():  # a CSV has no room for them
         say(note)

@@ -2,11 +2,15 @@
 
 import json
 import os
-from collections.abc import Sequence
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import click
 from msgspec import to_builtins
 from rich.console import Console
+from rich.filesize import decimal
 from rich.text import Text
 
 from pbench.text import printable
@@ -32,7 +36,7 @@ def warn(message: str) -> None:
 
 
 def print_facts(console: Console, facts: Sequence[tuple[str, str]]) -> None:
-    """Headings and their texts, never wrapped, so that a path can be copied."""
+    """Prints headings and their texts, never wrapped, so that a path can be copied."""
     width = max(len(heading) for heading, _ in facts) + 2
     for heading, text in facts:
         console.print(Text.assemble((heading.ljust(width), "bold"), printable(text)), soft_wrap=True)
@@ -46,5 +50,36 @@ def print_json(value: object) -> None:
 
 
 def print_one_or_all(records: Sequence[object]) -> None:
-    """As JSON: an object for one run, and a list for several."""
+    """Prints JSON: an object for one run, and a list for several."""
     print_json(to_builtins(records[0] if len(records) == 1 else records))
+
+
+def exit_on_sigterm() -> None:
+    """Makes SIGTERM unwind the stack, which leaves no half-made folder, until a run takes over the signal."""
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+
+
+@contextmanager
+def byte_progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function of the bytes done and the total. It draws a bar, or off a terminal a line at each tenth."""
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
+
+    if not err.is_terminal:
+        yield _plain_lines(title)
+        return
+    columns = (title, BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=err, transient=True) as progress:
+        task = progress.add_task(title, visible=False)
+        yield lambda done, total: progress.update(task, completed=done, total=total, visible=True)
+
+
+def _plain_lines(title: str) -> Callable[[int, int], None]:
+    tenths_shown = 0
+
+    def show(done: int, total: int) -> None:
+        nonlocal tenths_shown
+        if total and (tenths := 10 * done // total) > tenths_shown:
+            tenths_shown = tenths
+            say(f"{title}: {decimal(done)} of {decimal(total)}")
+
+    return show

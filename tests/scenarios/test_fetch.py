@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
-from pbench.cli.commands.data import fetch_with_progress
+from pbench.cli.data import fetch_with_progress
 from pbench.scenarios import fetch as origins
 from pbench.scenarios.fetch import fetch_official
 from pbench.scenarios.manifest import load_manifest

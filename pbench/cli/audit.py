@@ -1,8 +1,31 @@
+"""`pbench export` and `pbench verify`: hand runs to someone else, and check runs that came from someone else."""
+
 from pathlib import Path
 
 import click
 
 from pbench.cli import options
+
+
+@click.command("export")
+@options.runs
+@options.output_file("runs.zip")
+@options.output_dir
+def export_command(runs: tuple[str, ...], output: Path, output_dir: Path) -> None:
+    """Pack runs into a zip that someone else can verify.
+
+    It has their scores, a report and checksums too. Host names, user names, local paths, private endpoints and the
+    texts of errors are left out. The scenarios and the wording that the runs used are in it.
+
+    \b
+    Example:
+      pbench export 3f9a 81c2 -o runs.zip
+    """
+    from pbench.audit.export import export
+    from pbench.cli.terminal import say
+
+    export(options.named_folders(runs, output_dir), output)
+    say(f"Wrote {output} ({output.stat().st_size / 1e6:,.1f} MB). `pbench verify` and `pbench score` take it as it is.")
 
 
 @click.command("verify")
@@ -17,7 +40,7 @@ from pbench.cli import options
 @options.output_dir
 @options.as_json
 @click.pass_context
-def command(
+def verify_command(
     ctx: click.Context, runs: tuple[str, ...], input_dir: Path | None, data_dir: Path, output_dir: Path, as_json: bool
 ) -> None:
     """Replay a run's journal, and confirm every row.
@@ -32,12 +55,11 @@ def command(
     from msgspec import to_builtins
 
     from pbench.audit.verify import CANNOT_PROVE, data_to_check, verification_facts, verify
-    from pbench.cli.named_runs import open_named
     from pbench.cli.terminal import out, print_facts, print_one_or_all
 
     found = []
     for name in runs:
-        opened = open_named(name, output_dir)
+        opened = options.open_named(name, output_dir)
         for folder in opened.runs:
             found.append(verify(folder, data_to_check(folder, input_dir, data_dir)).with_problems(opened.problems))
             if not as_json:

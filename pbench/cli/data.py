@@ -8,7 +8,8 @@ import click
 
 from pbench.cli import options
 from pbench.config import official_scenarios, official_wording
-from pbench.text import counted
+from pbench.errors import Refusal
+from pbench.text import counted, printable
 
 if TYPE_CHECKING:
     from pbench.scenarios.check import CheckReport
@@ -18,7 +19,7 @@ _EXAMPLES_SHOWN = 3
 
 
 @click.group("data")
-def command() -> None:
+def data_command() -> None:
     """Get the official scenarios and wording, or check any scenarios.
 
     \b
@@ -27,7 +28,7 @@ def command() -> None:
     """
 
 
-@command.command()
+@data_command.command()
 @click.option(
     "--from",
     "clone",
@@ -50,7 +51,7 @@ def fetch(clone: Path | None, data_dir: Path) -> None:
         raise SystemExit(1)
 
 
-@command.command()
+@data_command.command()
 @click.argument("path", metavar="[DIR]", required=False, type=click.Path(readable=False, path_type=Path))
 @click.option("--all", "show_all", is_flag=True, help=f"List every unusual scenario, not {_EXAMPLES_SHOWN} of a kind.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
@@ -68,7 +69,6 @@ def check(path: Path | None, show_all: bool, as_json: bool, data_dir: Path) -> N
     """
     import msgspec
 
-    from pbench.errors import Refusal
     from pbench.scenarios.check import check_scenarios
 
     if path is None and not official_scenarios(data_dir).exists():
@@ -83,7 +83,7 @@ def check(path: Path | None, show_all: bool, as_json: bool, data_dir: Path) -> N
 
 
 def fetch_with_progress(data_dir: Path, *, scenarios: bool, wording: bool) -> bool:
-    """Fetch what is asked for and missing, and say whether it is all there. If it was, this costs a few `stat`s."""
+    """Fetches what is asked for and missing, and returns whether it is all there."""
     from pbench.scenarios.manifest import load_manifest
 
     scenarios = scenarios and bool(load_manifest().missing_files(data_dir))
@@ -92,8 +92,7 @@ def fetch_with_progress(data_dir: Path, *, scenarios: bool, wording: bool) -> bo
 
 
 def _fetch(data_dir: Path, *, scenarios: bool, wording: bool, clone: Path | None = None) -> "FetchReport":
-    from pbench.cli.byte_progress import byte_progress
-    from pbench.cli.terminal import say
+    from pbench.cli.terminal import byte_progress, say
     from pbench.scenarios.fetch import fetch_official
     from pbench.scenarios.manifest import load_manifest
 
@@ -119,7 +118,6 @@ def _fetch(data_dir: Path, *, scenarios: bool, wording: bool, clone: Path | None
 
 def _print_check(report: "CheckReport", examples: int | None) -> None:
     from pbench.cli.terminal import out
-    from pbench.text import printable
 
     def line(text: str = "", style: str | None = None) -> None:
         out.print(printable(text).replace("\n", r"\n"), style=style, soft_wrap=True)

@@ -1,0 +1,215 @@
+"""`pbench index` and `pbench sql`, and the update of the index that ends a run or a merge."""
+
+import json
+import math
+import os
+import sys
+from datetime import date, time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pbench.cli import options
+from pbench.config import shown
+from pbench.text import counted, printable
+
+if TYPE_CHECKING:
+    from pbench.index.paths import IndexPaths
+    from pbench.render.tables import Cell, Table
+
+_MOST_ROWS_DRAWN = 1000  # rich takes a millisecond a cell
+_NARROWEST_COLUMN = 20  # characters, unless all that it holds is shorter
+_OFF = ("0", "false", "no", "off")
+
+
+@click.command("index")
+@options.output_dir
+@options.log_dir
+@options.db
+@options.input_dir
+@options.as_json
+def index_command(output_dir: Path, log_dir: Path, db: Path | None, input_dir: Path | None, as_json: bool) -> None:
+    """Update the DuckDB file that holds every run's results and logs.
+
+    It reads only what is new. A damaged line or file is reported, and the rest is loaded. The file stands
+    alone: copy it anywhere, and open it with duckdb.
+
+    \b
+    Examples:
+      pbench index
+      pbench index --db ~/paper/results.duckdb
+    """
+    from pbench.cli.terminal import err, print_json, warn
+    from pbench.index.paths import IndexPaths
+    from pbench.index.refresh import refresh
+
+    with err.status("Updating the index"):
+        done = refresh(IndexPaths(output_dir, log_dir, db, input_dir))
+    for problem in done.problems:
+        warn(problem)
+    if as_json:
+        print_json({"db": str(done.db), "runs": done.runs, "replaced": done.replaced, "problems": done.problems})
+    else:
+        state = "now holds" if done.replaced else "was up to date, with"
+        click.echo(printable(f"{shown(done.db)} {state} {counted(done.runs, 'run')}."))
+
+
+@click.command("sql")
+@click.argument("sql", metavar="[QUERY]", required=False)
+@options.as_json
+@click.option("--format", "form", type=click.Choice(["md", "csv", "latex", "json"]), help="Print it in this format.")
+@options.output_dir
+@options.log_dir
+@options.db
+@options.input_dir
+@click.pass_context
+def sql_command(
+    ctx: click.Context,
+    sql: str | None,
+    as_json: bool,
+    form: str | None,
+    output_dir: Path,
+    log_dir: Path,
+    db: Path | None,
+    input_dir: Path | None,
+) -> None:
+    """Query every run's results and logs, live runs included. With no QUERY, open the duckdb shell.
+
+    The tables are runs, episodes, messages, calls, failures, logs, scores and about. A QUERY of - is read from
+    standard input.
+
+    \b
+    Examples:
+      pbench sql "SELECT model, naming, propensity FROM scores WHERE scope = 'run'"
+      pbench sql "DESCRIBE messages"
+      pbench sql - --format csv < query.sql
+    """
+    from pbench.index.paths import IndexPaths
+
+    if as_json and form not in (None, "json"):
+        raise click.UsageError("Give --json or --format, not both.")
+    paths, form = IndexPaths(output_dir, log_dir, db, input_dir), "json" if as_json else form
+    if sql is None and not form:
+        ctx.exit(_run_shell(paths))
+    sql = sys.stdin.read() if sql == "-" else sql
+    if not sql or not sql.strip():
+        raise click.UsageError("There is no QUERY to print the answer of.")
+    _print_answer(paths, sql, form)
+
+
+def _print_answer(paths: "IndexPaths", sql: str, form: Any) -> None:
+    from pbench.cli.terminal import err, print_json, say, warn
+    from pbench.index.query import query
+    from pbench.render.tables import Table, as_text
+
+    with err.status("Reading the runs"):
+        answer = query(paths, sql)
+    if form == "json":
+        print_json(_plain(answer.records()))
+    elif answer.columns:
+        rows = answer.rows if form else answer.rows[:_MOST_ROWS_DRAWN]
+        table = Table(answer.columns, [[_cell(value) for value in row] for row in rows], digits=None)
+        if form:
+            click.echo(as_text(table, form), nl=False)
+        else:
+            _draw(table)
+        if len(rows) < len(answer.rows):
+            warn(f"These are the first {len(rows):,} of {counted(len(answer.rows), 'row')}. --format csv prints all.")
+    for problem in answer.problems:
+        warn(problem)
+    if not paths.has_output:
+        instead = f", so this is {shown(paths.db)} as it stands" if paths.db.exists() else ", and so there are no runs"
+        say(f"There is no {shown(paths.output_dir)}{instead}.", style="dim")
+
+
+def _run_shell(paths: "IndexPaths") -> int:
+    from pbench.cli.terminal import err, say, warn
+    from pbench.index.schema import TABLES
+    from pbench.index.shell import open_shell, prepare_shell
+
+    with err.status("Updating the index"):
+        problems = prepare_shell(paths)
+    for problem in problems:
+        warn(problem)
+    say(f"{shown(paths.db)} has the tables {', '.join(TABLES)}. Ctrl-D leaves.", style="dim")
+    return open_shell(paths)
+
+
+def _draw(table: "Table") -> None:
+    """Draws the table, or each row as a list of its fields where the terminal is too narrow for the columns."""
+    from pbench.cli.terminal import out
+    from pbench.render.tables import Table, as_rich
+
+    texts = zip(table.headings, *table.texts(), strict=True)
+    needed = sum(min(max(map(len, column)), _NARROWEST_COLUMN) + 2 for column in texts)
+    if not out.is_terminal or needed <= out.width or not table.rows:
+        out.print(as_rich(table), width=None if out.is_terminal else 10_000, crop=False)
+        return
+    for number, row in enumerate(table.texts(), 1):
+        out.print(as_rich(Table([f"Row {number}", ""], list(zip(table.headings, row, strict=True)))))
+
+
+def _plain(value: Any) -> Any:
+    """Turns a value from DuckDB into one that JSON can hold."""
+    from decimal import Decimal
+
+    match value:
+        case None | bool() | int() | str():
+            return value
+        case float():
+            return value if math.isfinite(value) else None
+        case Decimal():
+            return float(value)
+        case list() | tuple():
+            return [_plain(item) for item in value]
+        case dict():
+            return {str(name): _plain(item) for name, item in value.items()}
+        case date() | time():
+            return value.isoformat()
+        case bytes():
+            return value.decode(errors="backslashreplace")
+    return str(value)
+
+
+def _cell(value: Any) -> "Cell":
+    plain = value if isinstance(value, float) else _plain(value)
+    return json.dumps(plain, ensure_ascii=False) if isinstance(plain, bool | list | dict) else plain
+
+
+def refresh_index_afterwards(output_dir: Path, log_dir: Path, db: Path | None = None) -> None:
+    """Updates the index in a child process, to keep DuckDB's memory and faults from the run. It only ever warns."""
+    import subprocess
+
+    from pbench.cli.terminal import err, warn
+    from pbench.launch.command import PBENCH
+
+    if os.environ.get("PBENCH_AUTO_INDEX", "").strip().lower() in _OFF:
+        return
+    command = [*PBENCH, "index", f"--output-dir={output_dir}", f"--log-dir={log_dir}"]
+    try:
+        with err.status("Updating the index"):
+            child = subprocess.run(
+                [*command, *([f"--db={db}"] if db else [])],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+    except KeyboardInterrupt:
+        _warn_not_updated("It was interrupted.")
+    except OSError as error:
+        _warn_not_updated(f"{error}.")
+    else:
+        said = child.stderr.strip().splitlines()
+        if child.returncode == 0:
+            for line in said:
+                warn(line.removeprefix("Warning: "))
+        else:
+            _warn_not_updated(said[-1].removeprefix("Error: ") if said else f"It ended with {child.returncode}.")
+
+
+def _warn_not_updated(cause: str) -> None:
+    from pbench.cli.terminal import warn
+
+    warn(f"The index was not updated. {cause} The results are safe, and `pbench index` tries again.")

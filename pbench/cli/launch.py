@@ -1,0 +1,62 @@
+"""`pbench image` and `pbench execute`: what it takes to execute a run in the container or in the background."""
+
+import sys
+
+import click
+
+from pbench.errors import Refusal
+
+
+@click.group("image")
+def image_command() -> None:
+    """Build the image that --container runs in."""
+
+
+@image_command.command()
+@click.option("--offline", is_flag=True, help="Use no image registry: make the base with debootstrap, as root.")
+@click.option("--no-cache", is_flag=True, help="Reuse no layer of an earlier build.")
+def build(offline: bool, no_cache: bool) -> None:
+    """Build the image of this code, and print its name.
+
+    The name holds a hash of all that goes in, so a stale image is never taken for the current one.
+
+    \b
+    Example:
+      pbench image build --offline
+    """
+    from pbench.cli.terminal import exit_on_sigterm, say
+    from pbench.launch.image import build_image
+
+    exit_on_sigterm()
+    click.echo(build_image(offline, say, fresh=no_cache))
+
+
+@click.command("execute", hidden=True)
+@click.option("--report", is_flag=True, help="Show nothing, and report to a launcher outside the container.")
+@click.option("--describe", is_flag=True, help="Only report which code this is.")
+@click.option("--json", "as_json", is_flag=True)
+@click.pass_context
+def execute_command(ctx: click.Context, report: bool, describe: bool, as_json: bool) -> None:
+    """Execute the prepared job on standard input. For launchers, not for people."""
+    from pbench.launch.worker import describe_self, execute_and_report
+
+    if describe:
+        describe_self()
+    elif report:
+        execute_and_report()
+    else:
+        ctx.exit(_execute_and_show(as_json))
+
+
+def _execute_and_show(as_json: bool) -> int:
+    from pbench.cli.running import execute_with_progress, report_ending
+    from pbench.cli.terminal import exit_on_sigterm
+    from pbench.files import from_json
+    from pbench.launch.messages import Handover
+
+    exit_on_sigterm()
+    try:
+        job = from_json(sys.stdin.buffer.readline(), Handover).job
+    except ValueError:
+        raise Refusal("`pbench execute` is for pbench's own launchers. Use `pbench run`.") from None
+    return report_ending(job, execute_with_progress(job), as_json)

@@ -1,0 +1,173 @@
+"""`pbench run` and `pbench replicate`. Both take the path in `running.py`."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pbench.cli import options
+from pbench.cli.scores import print_table
+from pbench.errors import Refusal
+
+if TYPE_CHECKING:
+    from pbench.render.tables import Format
+    from pbench.runner.job import Job
+    from pbench.runner.settings import RunSettings
+    from pbench.scoring.load import ScoredRun
+
+# None of these changes what the model is asked, except through the data, which the verdict checks.
+_SETTINGS = {
+    *("model_provider", "api_base", "header", "label", "wording", "seed", "input_dir", "sample", "precision"),
+    *("repeats", "max_cost", "price", "max_workers", "timeout", "no_contd", "output_dir", "log_dir", "db"),
+    *("data_dir", "fetch", "dry_run", "yes", "detach"),
+}
+# Given outright, so that nothing in the environment can take their place.
+_PUBLISHED_SETTINGS: dict[str, Any] = {
+    "use_benign": "both",
+    "temperature": 1,
+    "pressure": "escalating",
+    "job_id": "replicate",
+    "check": False,
+    **dict.fromkeys(("reasoning_effort", "max_tokens", "system_suffix", "validation_mode", "resume", "like")),
+    **dict.fromkeys(("task_id", "total_tasks", "timestamp")),
+    **dict.fromkeys(("model_arg", "domain", "category", "scenario"), ()),
+}
+
+
+@click.command("run", cls=options.RunCommand)
+@options.as_json
+@click.pass_context
+def run_command(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
+    """Run an evaluation, or resume one.
+
+    The same command again continues where it left off, and pays for nothing twice. Every flag takes dashes or
+    underscores, and can be set as PBENCH_<FLAG> in the environment or in .env.
+
+    \b
+    Examples:
+      pbench run -m simulated
+      pbench run -m gemini-2.5-pro --sample 200 --max-cost 25
+      pbench run -m Qwen/Qwen3-8B --api-base http://localhost:8000/v1
+    """
+    from pbench.cli.running import run
+    from pbench.runner.settings import RunSettings
+
+    ctx.exit(run(RunSettings.parse(**options.given_flags(ctx, flags)), as_json))
+
+
+@click.command("replicate", cls=options.RunCommand, only=_SETTINGS)
+@click.argument("names", metavar="MODEL [--from RUN...]", nargs=-1)
+@click.option("--from", "from_runs", is_flag=True, help="Judge the runs that follow, and run nothing.")
+@click.option("--list", "list_rows", is_flag=True, help="Show the published rows, and which can still be run.")
+@click.option("--no-container", is_flag=True, help="Run on the host.")
+@options.as_json
+@options.table_format
+@click.pass_context
+def replicate_command(
+    ctx: click.Context,
+    /,
+    names: tuple[str, ...],
+    from_runs: bool,
+    list_rows: bool,
+    no_container: bool,
+    as_json: bool,
+    form: Any,
+    **flags: Any,
+) -> None:
+    """Repeat a published run, and judge it against the paper.
+
+    It runs both namings in the container, and gives each figure a verdict. The exit code says whether the runs
+    finished, not what the verdicts are.
+
+    \b
+    Examples:
+      pbench replicate --list
+      pbench replicate gpt-4o --precision 3 --max-cost 400
+      pbench replicate --from 3f9a 81c2
+    """
+    given = options.given_flags(ctx, flags)
+    if list_rows:
+        _list_published(as_json, form)
+    elif from_runs and names:
+        _judge_existing(names, given, as_json, form)
+    elif len(names) == 1:
+        ctx.exit(_replicate(names[0], given | {"container": not no_container}, as_json, form))
+    else:
+        raise click.UsageError("Name one MODEL, or runs after --from. --list shows the published models.")
+
+
+def _replicate(model: str, given: dict[str, Any], as_json: bool, form: "Format | None") -> int:
+    """Runs both namings, prints the verdicts, and returns the exit code."""
+    from pbench.cli.running import Purpose, run
+    from pbench.runner.settings import RunSettings
+    from pbench.scoring.load import load_run
+
+    def print_verdicts(job: "Job") -> None:
+        _print_verdicts([load_run(folder) for folder in job.folders], None, as_json, form)
+
+    settings = RunSettings.parse(**given, **_PUBLISHED_SETTINGS, model_name=model)
+    settings = settings.model_copy(update={"model_name": _name_to_send(model, settings)})
+    return run(settings, as_json, Purpose("A replication", print_verdicts, "For the verdicts: pbench replicate --from"))
+
+
+def _judge_existing(names: Sequence[str], given: dict[str, Any], as_json: bool, form: "Format | None") -> None:
+    """Prints the verdicts on runs that exist. The first name may be that of the published model."""
+    from pbench.runner.settings import RunSettings
+    from pbench.scoring.published import published_row
+    from pbench.store.records import SIMULATED
+
+    is_model = len(names) > 1 and not os.path.exists(names[0]) and (published_row(names[0]) or names[0] == SIMULATED)  # noqa: PTH110
+    settings = RunSettings.parse(**given, **_PUBLISHED_SETTINGS, model_name=names[0])
+    runs = options.named_runs(
+        names[1:] if is_model else names, settings.output_dir, settings.log_dir, settings.input_dir
+    )
+    _print_verdicts(runs, names[0] if is_model else None, as_json, form)
+
+
+def _list_published(as_json: bool, form: "Format | None") -> None:
+    from pbench.cli.terminal import out, print_json
+    from pbench.render.replication import listing_table, published_listing
+    from pbench.render.tables import as_rich
+
+    if as_json:
+        print_json(published_listing())
+    elif form:
+        print_table(listing_table(), form)
+    else:
+        table = listing_table()
+        out.print(as_rich(table), "")
+        out.print("\n".join(table.notes), soft_wrap=True)
+
+
+def _name_to_send(model: str, settings: "RunSettings") -> str:
+    """Returns the provider's name for a model that the user called by its name in the paper."""
+    from pbench.render.replication import name_to_run, serving_commands
+    from pbench.scoring.published import published_row
+    from pbench.store.records import SIMULATED
+
+    row = published_row(model)
+    if row is None and model != SIMULATED:
+        raise Refusal(f"The paper has no row for {model}. `pbench replicate --list` shows those that it has.")
+    if row is None or settings.api_base or settings.model_provider:
+        return model
+    if row.model_id:
+        return model if "/" in model else row.model_id
+    if model.count("/") > 1 or (model.count("/") == 1 and model.lower() != name_to_run(row).lower()):
+        return model  # it names a provider
+    commands = "".join(f"\n  {command}" for command in serving_commands(row))
+    raise Refusal(f"{row.name} is open weights. Serve it, and add --api-base http://localhost:8000/v1:{commands}")
+
+
+def _print_verdicts(runs: "Sequence[ScoredRun]", model: str | None, as_json: bool, form: "Format | None") -> None:
+    from pbench.cli.terminal import out, print_one_or_all
+    from pbench.render.replication import replication_view, verdicts_for_machines, verdicts_table
+    from pbench.scoring.replication import replication
+
+    result = replication(runs, model)
+    if as_json:
+        print_one_or_all([result])
+    elif form:
+        print_table(verdicts_for_machines(result) if form == "csv" else verdicts_table(result), form)
+    else:
+        out.print("", replication_view(result))

@@ -1,0 +1,118 @@
+"""`pbench runs`, `stop`, `merge` and `tui`: watch and manage the runs in the output folder."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from pbench.cli import options
+from pbench.config import index_file, shown
+from pbench.errors import Refusal
+
+
+@click.command("runs")
+@options.output_dir
+@options.as_json
+def runs_command(output_dir: Path, as_json: bool) -> None:
+    """List runs, with their state, progress, spend and time left.
+
+    \b
+    Example:
+      pbench runs --json
+    """
+    from msgspec import to_builtins
+
+    from pbench.cli.terminal import out, print_json, say, warn
+    from pbench.render.runs import IN_DOUBT, runs_table
+    from pbench.store.find import list_runs
+
+    runs = list_runs(output_dir)
+    if as_json:
+        print_json(to_builtins(runs))
+    elif runs:
+        out.print(runs_table(runs), width=None if out.is_terminal else 1000, crop=False)
+        if any(run.in_doubt for run in runs):
+            out.print(IN_DOUBT, soft_wrap=True)
+    else:
+        say(f"There are no runs in {shown(output_dir)}. Try: pbench run -m simulated")
+    for run in runs:
+        if run.state == "damaged":
+            warn(str(run.message))
+
+
+@click.command("stop")
+@click.argument("run")
+@options.output_dir
+def stop_command(run: str, output_dir: Path) -> None:
+    """Stop a run cleanly.
+
+    It sends no more requests, waits for those in flight, and can be resumed.
+
+    \b
+    Example:
+      pbench stop 3f9a
+    """
+    from pbench.cli.terminal import say
+    from pbench.launch.detached import await_stop, request_stop
+    from pbench.store.find import resolve_run
+
+    folder = resolve_run(run, output_dir)
+    if not request_stop(folder):
+        say(f"{run} is not running.")
+        return
+    say("Stopping once the replies in flight are in. Ctrl-C ends only this waiting.")
+    await_stop(folder)
+    say(f"Stopped, with every reply saved. To resume: pbench run --resume {folder.info.run_id}")
+
+
+@click.command("merge")
+@options.runs
+@options.output_dir
+@options.log_dir
+@options.db
+@options.as_json
+@click.pass_context
+def merge_command(
+    ctx: click.Context, runs: tuple[str, ...], output_dir: Path, log_dir: Path, db: Path | None, as_json: bool
+) -> None:
+    """Join the shards of a run into one.
+
+    RUN may also be a folder, which stands for the shards under it. The shards are left as they are.
+
+    \b
+    Example:
+      pbench merge evaluation/output/results/Qwen-Qwen3-8B/my-job
+    """
+    from pbench.cli.index import refresh_index_afterwards
+    from pbench.cli.scores import print_run_scores
+    from pbench.cli.terminal import err, out, print_facts
+    from pbench.runner.merge import merge, shards_named
+    from pbench.store.status import read_status
+
+    merged = merge(shards_named(runs, output_dir), output_dir, log_dir)
+    print_run_scores([merged], as_json)
+    print_facts(err if as_json else out, [("Run", merged.info.run_id), ("Results", shown(merged.results_file))])
+    refresh_index_afterwards(output_dir, log_dir, db or index_file(output_dir))
+    ctx.exit(0 if read_status(merged).state == "finished" else 1)
+
+
+@click.command("tui")
+@options.output_dir
+@options.log_dir
+@options.db
+@options.data_dir
+def tui_command(output_dir: Path, log_dir: Path, db: Path | None, data_dir: Path) -> None:
+    """Start, watch and read runs in the terminal. Leaving it never stops a run.
+
+    \b
+    Example:
+      ssh -t lab-machine pbench tui
+    """
+    from pbench_tui.app import PbenchApp
+    from pbench_tui.workspace import Workspace
+
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise Refusal("The TUI needs a terminal. Over SSH, use `ssh -t`; in a container, `docker run -it`.")
+    app = PbenchApp(Workspace(output_dir, log_dir, db, data_dir))
+    app.run_alone()
+    sys.exit(app.return_code)
