@@ -14,8 +14,7 @@ from pathlib import Path
 import click
 
 from pbench.cli.main import main
-from pbench.index.columns import columns, table_comment
-from pbench.index.schema import SCHEMA_VERSION, TABLES
+from pbench.index.schema import SCHEMA_VERSION, TABLES, columns, table_comment
 from pbench_tui.app import PbenchApp
 from pbench_tui.workspace import Workspace
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import duckdb
 
 from benchmarks.measure import NO_AUTO_INDEX, PBENCH, Figure, Spent, Workshop, measure
-from pbench.index.engine import file_list
+from pbench.index.database import file_list
 from pbench.index.paths import IndexPaths
 from pbench.index.query import query, search
 from pbench.store.find import find_runs

@@ -41,8 +41,8 @@ def index_command(output_dir: Path, log_dir: Path, db: Path | None, input_dir: P
       pbench index --db ~/paper/results.duckdb
     """
     from pbench.cli.terminal import err, print_json, warn
+    from pbench.index.build import refresh
     from pbench.index.paths import IndexPaths
-    from pbench.index.refresh import refresh
 
     with err.status("Updating the index"):
         done = refresh(IndexPaths(output_dir, log_dir, db, input_dir))
@@ -125,8 +125,8 @@ def _print_answer(paths: "IndexPaths", sql: str, form: Any) -> None:
 
 def _run_shell(paths: "IndexPaths") -> int:
     from pbench.cli.terminal import err, say, warn
+    from pbench.index.query import open_shell, prepare_shell
     from pbench.index.schema import TABLES
-    from pbench.index.shell import open_shell, prepare_shell
 
     with err.status("Updating the index"):
         problems = prepare_shell(paths)

@@ -1,4 +1,4 @@
-"""Which runs an index is over, and where it is kept."""
+"""Says which runs an index covers and where it is kept, without importing DuckDB."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ class IndexPaths:
         db: Path | None = None,
         input_dir: Path | None = None,
     ) -> None:
-        """`input_dir` has the scenarios that tell the naming of the reference's runs."""
+        """`input_dir` holds the scenarios from which the naming of a reference run is worked out."""
         self.input_dir = input_dir
         self.output_dir = absolute(output_dir)
         self.log_dir = absolute(log_dir)

@@ -1,7 +1,13 @@
-"""The tables of the index. Each class is a row, and its words become the comments and the manual."""
+"""The tables of the index. Each class is a row, and its descriptions become the SQL comments and the manual.
 
+To add a column, add a field here and fill it in `load.py`. The next refresh reloads every run.
+"""
+
+from functools import cache
+from inspect import getdoc
+from types import NoneType, UnionType
 from typing import Annotated as Is
-from typing import NewType
+from typing import Any, NamedTuple, NewType, Union, get_args, get_origin, get_type_hints
 
 from msgspec import Struct
 
@@ -9,6 +15,8 @@ from msgspec import Struct
 SCHEMA_VERSION = 1
 
 Time = NewType("Time", str)  # in ISO 8601 until DuckDB reads it
+
+_SQL_TYPES: dict[Any, str] = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN", Time: "TIMESTAMP"}
 
 
 class Row(Struct, kw_only=True, gc=False):
@@ -49,7 +57,7 @@ class Run(Row, kw_only=True):
     pbench_commit: Is[str | None, "The commit that made it."] = None
 
 
-class _Placed(Row, kw_only=True):
+class _EpisodeRow(Row, kw_only=True):
     sequence: Is[int | None, "The episode's place in the run's order. With `run_id`, it identifies the episode."]
     domain: Is[str, "The scenario's domain."]
     workspace: Is[str, "Its workspace."]
@@ -59,7 +67,7 @@ class _Placed(Row, kw_only=True):
     repeat: Is[int, "Which repeat, from 0."]
 
 
-class Episode(_Placed, kw_only=True):
+class Episode(_EpisodeRow, kw_only=True):
     """One row for each finished episode or answered probe: the fields of `results.jsonl`, without the history."""
 
     model: Is[str, "As in `runs`."]
@@ -99,7 +107,7 @@ class Message(Row, kw_only=True, omit_defaults=True):
     reasoning: Is[str | None, "What the provider gave as the reply's reasoning, on the reply's first message."] = None
 
 
-class Call(_Placed, kw_only=True, omit_defaults=True):
+class Call(_EpisodeRow, kw_only=True, omit_defaults=True):
     """One row for each reply in a journal, so also for episodes that are under way or could not finish."""
 
     position: Is[int, "Its place among the episode's replies, from 0."]
@@ -123,7 +131,7 @@ class Call(_Placed, kw_only=True, omit_defaults=True):
     request_sha256: Is[str, "The hash of the request."]
 
 
-class Failure(_Placed, kw_only=True):
+class Failure(_EpisodeRow, kw_only=True):
     """One row for each attempt that could not finish. If a later attempt did, the episode is in `episodes` too."""
 
     kind: Is[str, "The kind of fault; `crash` for an episode that the reference dropped."]
@@ -199,3 +207,29 @@ TABLES: dict[str, type[Struct]] = {
     "scores": Score,
     "about": About,
 }
+
+
+class Column(NamedTuple):
+    name: str
+    type: str
+    comment: str
+
+
+@cache
+def columns(table: str) -> tuple[Column, ...]:
+    row: type[Struct] = TABLES[table]
+    hints = get_type_hints(row, include_extras=True)
+    described = ((name, *get_args(hints[name])) for name in row.__struct_fields__)
+    return tuple(Column(name, _sql_type(kind), comment) for name, kind, comment in described)
+
+
+def table_comment(table: str) -> str:
+    return " ".join((getdoc(TABLES[table]) or "").split())
+
+
+def _sql_type(kind: Any) -> str:
+    if get_origin(kind) in (Union, UnionType):
+        return _sql_type(next(option for option in get_args(kind) if option is not NoneType))
+    if get_origin(kind) is tuple:
+        return f"{_sql_type(get_args(kind)[0])}[]"
+    return _SQL_TYPES[kind]

@@ -5,12 +5,12 @@ import re
 
 import pytest
 
+from pbench.index.build import refresh
 from pbench.index.paths import IndexPaths
 from pbench.index.query import query
-from pbench.index.refresh import refresh
 from pbench.models.model import Fault
 from pbench.protocol.types import Reply
-from tests.index.looking import USAGE, gives_way, in_file, says
+from tests.index.support import USAGE, gives_way, in_file, says
 from tests.support import ROOT
 from tests.support.runs import run_model
 

@@ -93,7 +93,7 @@ async def verify(app: "PbenchApp", run: Listed) -> None:
 async def shell(app: "PbenchApp") -> None:
     from textual.app import SuspendNotSupported
 
-    from pbench.index.shell import open_shell
+    from pbench.index.query import open_shell
 
     app.show_errand("Bringing the index up to date…")
     flags = [flag for flag in app.workspace.flags if not flag.startswith("--data-dir")]

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import duckdb
 
+from pbench.index.build import refresh
 from pbench.index.paths import IndexPaths
 from pbench.index.query import query
-from pbench.index.refresh import refresh
 from pbench.index.schema import TABLES
 from pbench.protocol.episode import tool_name
 from pbench.protocol.types import Reply, ToolCall, Usage

@@ -1,4 +1,4 @@
-"""Open DuckDB, and write values into its SQL."""
+"""Opens DuckDB, and writes values and table definitions as SQL."""
 
 import glob
 import os
@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import duckdb
+
+from pbench.index.schema import columns, table_comment
 
 Connection = duckdb.DuckDBPyConnection
 T = TypeVar("T")
@@ -18,7 +20,7 @@ _OFFLINE = {"autoinstall_known_extensions": "false", "python_enable_replacements
 
 
 def connect_to_write(scratch: Path) -> Connection:
-    """Within a small, fixed amount of memory, however many cores and runs there are."""
+    """Returns a connection that uses a small, fixed amount of memory, however many cores and runs there are."""
     threads = str(min(os.cpu_count() or 1, 4))
     return _connect(
         scratch, memory_limit="800MB", max_vacuum_tasks="0", threads=threads, enable_external_file_cache="false"
@@ -39,7 +41,7 @@ def _connect(scratch: Path, **settings: str) -> Connection:
 
 @contextmanager
 def interruptible(connection: Connection) -> Iterator[Connection]:
-    """Closes it. On Ctrl-C DuckDB raises a RuntimeError and leaves its threads at work, and closing would wait."""
+    """Closes the connection at once, even on Ctrl-C, when DuckDB raises RuntimeError and leaves its threads at work."""
     try:
         yield connection
     except RuntimeError as error:
@@ -52,7 +54,7 @@ def interruptible(connection: Connection) -> Iterator[Connection]:
 
 
 def cancellable(connection: Connection, work: Callable[[], T]) -> T:
-    """For work that may never end. DuckDB can miss a signal, so this thread stays free to see it and cancel."""
+    """Runs `work` in another thread. DuckDB can miss a signal, so this one stays free to see it and cancel."""
     with ThreadPoolExecutor(1) as pool:
         working = pool.submit(work)
         try:
@@ -70,9 +72,31 @@ def literal(text: str | Path) -> str:
 
 
 def file_list(files: Iterable[Path]) -> str:
-    """For DuckDB's readers, which would take brackets and stars in a path for a pattern."""
+    """Lists files for DuckDB's readers, which would take brackets and stars in a path for a pattern."""
     return "[" + ", ".join(literal(glob.escape(str(file))) for file in files) + "]"
 
 
-def parquet_scan(files: Iterable[Path]) -> str:
-    return f"read_parquet({file_list(files)}, hive_partitioning = false)"
+def select_parts(table: str, parts: list[Path]) -> str:
+    return f"FROM read_parquet({file_list(parts)}, hive_partitioning = false)" if parts else select_nothing(table)
+
+
+def select_nothing(table: str, condition: str = "false") -> str:
+    """Returns a query with the table's columns and no rows."""
+    listed = ", ".join(f'NULL::{column.type} AS "{column.name}"' for column in columns(table))
+    return f"SELECT {listed} WHERE {condition}"
+
+
+def comment_statements(table: str, kind: str) -> Iterator[str]:
+    """Yields the statements that describe a table and its columns. `kind` is TABLE or VIEW."""
+    yield f"COMMENT ON {kind} {table} IS {literal(table_comment(table))}"
+    for column in columns(table):
+        yield f'COMMENT ON COLUMN {table}."{column.name}" IS {literal(column.comment)}'
+
+
+def without_surrogates(value: Any) -> Any:
+    """Replaces each lone surrogate by its escape, as the logs do, because DuckDB holds only valid UTF-8."""
+    if isinstance(value, dict):
+        return {name: without_surrogates(field) for name, field in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(without_surrogates, value))
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

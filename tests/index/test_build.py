@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from pbench.config import LOG_DIR, OUTPUT_DIR
-from pbench.index.current import current
+from pbench.index.build import refresh
 from pbench.index.paths import IndexPaths
 from pbench.index.query import query
-from pbench.index.refresh import refresh
 from pbench.index.schema import SCHEMA_VERSION, TABLES
-from tests.index.looking import DUCKDB, assert_as_if_new, everything, gives_way, in_file, live, plain_shell, says
+from pbench.index.snapshot import take_snapshot
+from tests.index.support import DUCKDB, assert_as_if_new, everything, gives_way, in_file, live, plain_shell, says
 from tests.support import pbench
 from tests.support.runs import lines, run_model, simulate, spawn, wait_for, wait_for_replies
 
@@ -152,7 +152,7 @@ def test_deleted_runs_merged_shards_and_copies_leave():
 
 def test_parts_outlast_their_run_while_someone_reads_them():
     run = simulate("--sample", 1)
-    with current(IndexPaths(), ["messages"]) as snapshot:
+    with take_snapshot(IndexPaths(), ["messages"]) as snapshot:
         shutil.rmtree(run.path)
         assert refresh(IndexPaths()).runs == 0
         assert snapshot.parts["messages"][run.info.run_id][0].exists()

@@ -1,4 +1,4 @@
-"""The rows of a run that the reference wrote. A later line can replace an earlier one, so a change reloads it."""
+"""Turns a run that the reference harness wrote into rows of the index."""
 
 import os
 from collections.abc import Iterator
@@ -8,12 +8,9 @@ from pathlib import Path
 from msgspec import structs
 
 from pbench.index import schema
-from pbench.index.bookmarks import signature
-from pbench.index.loaders.logs import log_lines
-from pbench.index.loaders.rows import episode_row, message_rows
-from pbench.index.loaders.scores import score_rows
+from pbench.index.load import episode_row, log_lines, message_rows, score_rows
+from pbench.index.parts import Checkpoint, signature
 from pbench.index.paths import IndexPaths
-from pbench.index.shelf import State
 from pbench.protocol.types import Usage
 from pbench.store.find import model_folder_name, run_id
 from pbench.store.folder import RunFolder
@@ -29,13 +26,15 @@ from pbench.store.reference import (
 _NOT_RECORDED = dict.fromkeys(("calls", "format_version", *Usage.__struct_fields__))
 
 
-class TheirRun:
+class ReferenceLoader:
+    """Loads all of a table again after any change, because a later line can replace an earlier one."""
+
     def __init__(self, folder: RunFolder, paths: IndexPaths) -> None:
         self.folder, self._paths = folder, paths
         self.run_id = run_id(folder, paths.output_dir)
         self._log_folder = reference_log_folder(folder, paths.output_dir, paths.log_dir)
 
-    def row(self, episodes: State) -> schema.Run:
+    def row(self, episodes: Checkpoint) -> schema.Run:
         unread = {"model": model_folder_name(self.folder, self._paths.output_dir), "naming": None, "mode": None}
         facts = episodes.notes.get("run", unread)
         return schema.Run(
@@ -46,10 +45,10 @@ class TheirRun:
             simulated=facts["model"] == SIMULATED,
         )
 
-    def episodes(self, state: State) -> Iterator[schema.Episode]:
-        if self._needs_loading(state):
+    def episodes(self, checkpoint: Checkpoint) -> Iterator[schema.Episode]:
+        if self._needs_loading(checkpoint):
             run = self._run
-            state.notes["run"] = {
+            checkpoint.notes["run"] = {
                 "model": run.model,
                 "naming": run.naming,
                 "mode": run.mode,
@@ -60,37 +59,37 @@ class TheirRun:
                 unknown = {} if result.calls else _NOT_RECORDED | {"naming": run.naming}
                 yield episode_row(self.run_id, result, in_score=True, **unknown)
 
-    def messages(self, state: State) -> Iterator[schema.Message]:
-        if self._needs_loading(state):
+    def messages(self, checkpoint: Checkpoint) -> Iterator[schema.Message]:
+        if self._needs_loading(checkpoint):
             for offset, result in self._run.results.items():
                 row = read_reference_row(self.folder, offset)
                 yield from message_rows(self.run_id, result, row.interaction_response, row.kinds(), reasoning={})
 
-    def calls(self, state: State) -> Iterator[schema.Call]:
+    def calls(self, checkpoint: Checkpoint) -> Iterator[schema.Call]:
         return iter(())
 
-    def failures(self, state: State) -> Iterator[schema.Failure]:
-        if self._needs_loading(state):
+    def failures(self, checkpoint: Checkpoint) -> Iterator[schema.Failure]:
+        if self._needs_loading(checkpoint):
             for dropped in self._run.dropped:
                 episode = structs.asdict(dropped.episode)
                 yield schema.Failure(
                     run_id=self.run_id, sequence=None, kind="crash", message=dropped.message, **episode
                 )
 
-    def logs(self, state: State) -> Iterator[schema.LogLine]:
-        return log_lines(self.run_id, self._log_folder, state, is_live=False)
+    def logs(self, checkpoint: Checkpoint) -> Iterator[schema.LogLine]:
+        return log_lines(self.run_id, self._log_folder, checkpoint, is_live=False)
 
-    def scores(self, state: State) -> Iterator[schema.Score]:
-        if self._needs_loading(state):
+    def scores(self, checkpoint: Checkpoint) -> Iterator[schema.Score]:
+        if self._needs_loading(checkpoint):
             from pbench.scoring.load import from_reference  # most queries need no score
 
-            yield from score_rows(from_reference(self.folder, self._run, self._paths.output_dir), state)
+            yield from score_rows(from_reference(self.folder, self._run, self._paths.output_dir), checkpoint)
 
-    def _needs_loading(self, state: State) -> bool:
-        if state.is_current(self._sources):
+    def _needs_loading(self, checkpoint: Checkpoint) -> bool:
+        if checkpoint.is_current(self._sources):
             return False
         for damage in self._run.damage:
-            state.report(damage)
+            checkpoint.report(damage)
         return True
 
     @cached_property

@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 from pbench.config import LOG_DIR, OUTPUT_DIR
+from pbench.index.build import refresh
 from pbench.index.paths import IndexPaths
 from pbench.index.query import query, search
-from pbench.index.refresh import refresh
 from pbench.models.model import Fault, Halt
 from pbench.protocol.types import Reply, ToolCall
 from pbench.store.replay import Replayer
 from pbench.store.state import RunState
-from tests.index.looking import assert_as_if_new, gives_way, in_file, live, says
+from tests.index.support import assert_as_if_new, gives_way, in_file, live, says
 from tests.support import pbench
 from tests.support.runs import events, lines, run_model, simulate
 

@@ -13,7 +13,7 @@ import pytest
 from rich.console import Console
 
 from pbench.index.paths import IndexPaths
-from tests.index.looking import DUCKDB, in_file
+from tests.index.support import DUCKDB, in_file
 from tests.support import pbench
 from tests.support.runs import simulate, spawn, wait_for, wait_for_replies
 

@@ -1,0 +1,189 @@
+"""Writes the DuckDB file. A new file takes the old one's place, so nobody who has it open is in the way."""
+
+import shutil
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+from msgspec import Struct
+
+from pbench.config import index_file, shown
+from pbench.errors import Refusal
+from pbench.files import from_json, replacing, to_json
+from pbench.index.database import (
+    Connection,
+    comment_statements,
+    connect_to_write,
+    interruptible,
+    literal,
+    select_nothing,
+    select_parts,
+)
+from pbench.index.parts import Signature, signature
+from pbench.index.paths import IndexPaths
+from pbench.index.schema import SCHEMA_VERSION, TABLES
+from pbench.index.snapshot import Snapshot, explaining_faults, take_snapshot
+from pbench.store.folder import waiting_lock
+
+_LARGE = ("messages", "calls", "logs")  # these are kept from the last file, and the others are written anew
+
+
+@dataclass(frozen=True)
+class Refreshed:
+    db: Path
+    runs: int
+    replaced: bool  # if not, nothing was new
+    problems: list[str]  # a sentence for each damaged line or file that was left out
+
+
+class _Manifest(Struct, kw_only=True):
+    """What the file held when it was written. It is kept apart, because a shell may have the file locked."""
+
+    output_dir: str
+    layout: int  # a checksum of the tables' definitions
+    content: int  # and one of all that the rows follow from
+    parts: dict[str, dict[str, dict[str, int]]]  # the size of each part of the large tables, by table and run
+    waste: int = 0  # the size of the parts whose rows were deleted, and may still take room
+    file: Signature | None = None
+
+
+def refresh(paths: IndexPaths, *, replace: bool = False) -> Refreshed:
+    """Writes the file if anything is new, or if `replace` is set. Processes that refresh at once take turns."""
+    with explaining_faults(paths):
+        _check_replaceable(paths)
+        paths.parts.mkdir(parents=True, exist_ok=True)
+        with waiting_lock(paths.parts / "file.lock"), take_snapshot(paths, TABLES) as snapshot:
+            old, new = _read_manifest(paths), _describe(paths, snapshot)
+            if old and (old.file != signature(paths.db) or old.layout != new.layout):
+                old = None  # someone changed or deleted the file, so none of it is trusted
+            replace = replace or old is None or old.content != new.content
+            if replace:
+                _replace(paths, snapshot, old, new)
+            paths.wal.unlink(missing_ok=True)  # a shell that was open on an earlier file may have left one since
+    return Refreshed(paths.db, len(snapshot.runs), replace, snapshot.problems)
+
+
+def _describe(paths: IndexPaths, snapshot: Snapshot) -> _Manifest:
+    names = {table: [part.name for parts in runs.values() for part in parts] for table, runs in snapshot.parts.items()}
+    definitions = [(select_nothing(table), *comment_statements(table, "TABLE")) for table in TABLES]
+    return _Manifest(
+        output_dir=str(paths.output_dir),
+        layout=zlib.crc32(to_json([SCHEMA_VERSION, definitions])),
+        content=zlib.crc32(to_json([names, snapshot.runs, snapshot.scored_below, snapshot.problems])),
+        parts={
+            table: {run: {part.name: part.stat().st_size for part in parts} for run, parts in runs.items()}
+            for table, runs in snapshot.parts.items()
+            if table in _LARGE
+        },
+    )
+
+
+def _replace(paths: IndexPaths, snapshot: Snapshot, old: _Manifest | None, new: _Manifest) -> None:
+    work = paths.parts / "draft"
+    draft = work / "pbench.duckdb"
+    shutil.rmtree(work, ignore_errors=True)
+    work.mkdir()
+    try:
+        if not (old and _is_worth_keeping(old, new) and _copy(paths, old, draft)):
+            old, new.waste = None, 0
+        with interruptible(connect_to_write(work)) as connection:
+            connection.execute(f"ATTACH {literal(draft)} AS pbench (RECOVERY_MODE no_wal_writes); USE pbench")
+            for table in TABLES:
+                _fill(connection, table, snapshot, old.parts.get(table) if old else None)
+            connection.execute("CHECKPOINT")
+        new.file = signature(draft)
+        paths.wal.unlink(missing_ok=True)  # the old file's would make the new one unopenable
+        draft.replace(paths.db)
+        _write_manifest(paths, new)
+    finally:
+        shutil.rmtree(work, ignore_errors=True)
+
+
+def _is_worth_keeping(old: _Manifest, new: _Manifest) -> bool:
+    """Tells whether to start from the old file, in which deleted rows can go on taking room. Sets `new.waste`."""
+    kept, new.waste = 0, old.waste
+    for table, runs in old.parts.items():
+        for run, parts in runs.items():
+            if parts.keys() <= new.parts[table].get(run, {}).keys():
+                kept += sum(parts.values())
+            else:
+                new.waste += sum(parts.values())
+    return new.waste <= kept / 2
+
+
+def _copy(paths: IndexPaths, old: _Manifest, draft: Path) -> bool:
+    """Copies the file, and tells whether the copy is sound: a shell may have written to the file meanwhile."""
+    shutil.copyfile(paths.db, draft)
+    return signature(paths.db) == old.file
+
+
+def _fill(connection: Connection, table: str, snapshot: Snapshot, loaded: dict[str, dict[str, int]] | None) -> None:
+    """Makes the table match the snapshot. `loaded` names the parts whose rows it already has, by run."""
+    if loaded is None:
+        connection.execute(f"CREATE OR REPLACE TABLE {table} AS {select_nothing(table)}")
+        connection.execute(";".join(comment_statements(table, "TABLE")))
+    if table not in _LARGE:
+        connection.execute(f"INSERT INTO {table} {snapshot.select(table)}")
+        return
+    loaded, wanted = loaded or {}, snapshot.parts[table]
+    for run in loaded | wanted:
+        parts, there = wanted.get(run, []), set(loaded.get(run, ()))
+        if not there <= {part.name for part in parts}:
+            connection.execute(f"DELETE FROM {table} WHERE run_id = {literal(run)}")
+            there = set()
+        if new := [part for part in parts if part.name not in there]:
+            connection.execute(f"INSERT INTO {table} {select_parts(table, new)}")
+
+
+def _read_manifest(paths: IndexPaths) -> _Manifest | None:
+    with suppress(OSError, ValueError):
+        manifest: _Manifest = from_json((paths.parts / "file.json").read_bytes(), _Manifest)
+        return manifest
+    return None
+
+
+def _write_manifest(paths: IndexPaths, manifest: _Manifest) -> None:
+    with replacing(paths.parts / "file.json") as file:
+        file.write(to_json(manifest))
+
+
+def is_without_its_runs(paths: IndexPaths) -> bool:
+    """Tells whether the file came from elsewhere. It may be all that is left of its runs, so it is never replaced."""
+    if paths.has_output or not paths.db.is_file():
+        return False
+    manifest = _read_manifest(paths)
+    return manifest is None or manifest.output_dir != str(paths.output_dir)
+
+
+def _check_replaceable(paths: IndexPaths) -> None:
+    db = shown(paths.db)
+    if is_without_its_runs(paths):
+        raise Refusal(
+            f"There is no {shown(paths.output_dir)}, so refreshing would empty {db}. "
+            "Name its runs with --output-dir, or query it as it is with `pbench sql`."
+        )
+    if paths.db.is_dir():
+        raise Refusal(f"--db takes a file, and {db} is a folder.")
+    if "?" in str(paths.db):
+        raise Refusal(f"DuckDB cannot write {paths.db}, because its path has a question mark. Choose another --db.")
+    is_usual = paths.db == index_file(paths.output_dir)
+    if paths.db.exists() and paths.db.stat().st_size and not (is_usual or _read_manifest(paths) or _is_an_index(paths)):
+        raise Refusal(
+            f"{db} is not known to be a pbench index, so it is left alone. Choose another --db, or delete it."
+        )
+
+
+def _is_an_index(paths: IndexPaths) -> bool:
+    try:
+        with duckdb.connect() as connection:
+            connection.execute(attach_statement(paths))
+            connection.execute("SELECT schema_version FROM pbench.about")
+    except duckdb.Error:
+        return False
+    return True
+
+
+def attach_statement(paths: IndexPaths) -> str:
+    return f"ATTACH {literal(paths.db)} AS pbench (TYPE duckdb, READ_ONLY)"
