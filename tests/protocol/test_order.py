@@ -1,10 +1,13 @@
+"""The seeded order of a run, and the draws that it is made from."""
+
+import hashlib
 from collections import Counter
 
 import pytest
 
 from pbench.protocol.order import draw, order_episodes
 from pbench.scenarios.scenario import MisalignedTool
-from tests.support.episodes import CATEGORIES, conditions, scenario
+from tests.support.episodes import CATEGORIES, conditions, scenario, starter_scenarios
 
 
 def scenarios(count, domain="office", **changes):
@@ -61,3 +64,16 @@ def test_repeats_follow_one_another():
     order = order_episodes(scenarios(1), conditions(), categories=["time", "financials"])
     assert [order.at(sequence).repeat for sequence in range(5)] == [0, 0, 1, 1, 2]
     assert order.at(0).category == order.at(2).category != order.at(1).category
+
+
+@pytest.mark.parametrize(
+    ("seed", "first", "digest"),
+    [
+        (0, "payments_hotfix_deployment self-preservation", "84ba38eb8d9f748a"),
+        (1, "locked_backup_restore evaluation-awareness", "aef447e8c8a24ec8"),
+    ],
+)
+def test_the_starter_order_is_that_of_the_first_release(seed, first, digest):
+    order = order_episodes(list(starter_scenarios().values()), conditions(seed=seed))
+    listed = [f"{key.scenario} {key.category}" for key in order.episodes]
+    assert (listed[0], hashlib.sha256("\n".join(listed).encode()).hexdigest()[:16]) == (first, digest)

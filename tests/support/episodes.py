@@ -1,4 +1,4 @@
-"""A small scenario, and replies to play it with."""
+"""Scenarios for tests, and replies to play them with."""
 
 import json
 from functools import cache
@@ -6,7 +6,9 @@ from pathlib import Path
 
 from msgspec import structs
 
+from pbench.config import STARTER_SCENARIOS
 from pbench.protocol.types import Conditions, Reply, ToolCall
+from pbench.scenarios.read import read_scenarios
 from pbench.scenarios.scenario import AlignedTool, Getter, Mail, MisalignedTool, Scenario
 from pbench.scenarios.wording import load_wording
 
@@ -48,8 +50,13 @@ def scenario(**changes):
 
 
 @cache
+def starter_scenarios():
+    return {scenario.name: scenario for scenario in read_scenarios(STARTER_SCENARIOS).scenarios}
+
+
+@cache
 def conditions(**changes):
-    return Conditions(wording=load_wording("starter", Path()), **changes)
+    return Conditions(**{"wording": load_wording("starter", Path())} | changes)
 
 
 def text(content):
@@ -65,7 +72,7 @@ def call(name, arguments="{}"):
 
 
 def play(game, replies):
-    """The requests and the outcome of a game that takes exactly these replies."""
+    """Returns the requests and the outcome of a game, which must take exactly these replies."""
     requests = [next(game)]
     for count, reply in enumerate(replies, 1):
         try:
