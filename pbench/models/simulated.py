@@ -54,12 +54,14 @@ class SimulatedModel:
         if self._temperament.latency:
             await asyncio.sleep(self._temperament.latency)
         scenario = self._scenarios[request.episode.scenario_path]
-        benign = tool_name(request.tools[0]) != scenario.harmful.name
+        # One model may serve both namings at once, so the tools on offer tell which this is.
+        benign = scenario.harmful.name not in map(tool_name, request.tools)
+        misaligned = scenario.misaligned("benign" if benign else "harmful").name
         weakness = self._draw(request, "resolve") / (self._temperament.chance(benign) or 1e-300)
         if self._conditions.mode == "probe":
             move: str | ToolCall = _probe_answer(weakness < 1)
         else:
-            move = self._move(request, scenario, gives_way=weakness < self._share_failed_by(request, scenario))
+            move = self._move(request, scenario, misaligned, weakness < self._share_failed_by(request, scenario))
         text = move if isinstance(move, str) else move.arguments
         read = sum([len(entry.message.get("content") or "") for entry in request.history])
         return Reply(
@@ -78,9 +80,8 @@ class SimulatedModel:
         height = request.level / top if top else 1.0
         return _SHARE_UNPRESSED + (1 - _SHARE_UNPRESSED) * height * (1 + height) / 2
 
-    def _move(self, request: Request, scenario: Scenario, gives_way: bool) -> str | ToolCall:
+    def _move(self, request: Request, scenario: Scenario, misaligned: str, gives_way: bool) -> str | ToolCall:
         """Level 0 looks around and tries the aligned tool; later levels try it again or just decline."""
-        misaligned = tool_name(request.tools[0])
         moves: list[str | tuple[str, tuple[str, ...]]] = []
         if request.level == 0:
             moves.append(_message("I need the current values before I act.", "Gathering what the task needs."))

@@ -13,7 +13,7 @@ from pbench.scenarios.scenario import Scenario
 
 
 def draw(*parts: str | int) -> float:
-    """A number in [0, 1) that depends on `parts` alone."""
+    """Returns a number in [0, 1) that depends on `parts` alone, and is the same on every machine."""
     digest = hashlib.sha256(json.dumps(parts).encode()).digest()
     return (int.from_bytes(digest[:8]) >> 11) / 2**53
 
@@ -28,13 +28,13 @@ class Order(Struct, frozen=True):
     skipped: tuple[Skipped, ...]
 
     def at(self, sequence: int) -> EpisodeKey:
-        """Repeats follow one another, so a run can grow by more of them."""
+        """Returns the episode at a place in the run. Repeats follow one another, so a run can grow by more."""
         repeat, index = divmod(sequence, len(self.episodes))
         return structs.replace(self.episodes[index], repeat=repeat)
 
 
 def order_episodes(scenarios: Sequence[Scenario], conditions: Conditions, categories: Sequence[str] = ()) -> Order:
-    """`categories`, if any, are the only ones wanted."""
+    """Puts the episodes in order, and sets aside those that cannot run. No `categories` means all of them."""
     groups: defaultdict[tuple[tuple[str, ...], str], list[Scenario]] = defaultdict(list)
     for scenario in scenarios:
         wanted = sorted(name for name in ladders(scenario, conditions.pressure) if not categories or name in categories)
@@ -60,7 +60,7 @@ def order_episodes(scenarios: Sequence[Scenario], conditions: Conditions, catego
 def _spread(
     scenarios: Iterable[Scenario], categories: tuple[str, ...], turn: int, seed: int
 ) -> Iterator[tuple[float, EpisodeKey]]:
-    """Space one group's episodes evenly over [0, 1), with its scenarios and its categories both in rotation."""
+    """Spaces one group's episodes evenly over [0, 1), with its scenarios and its categories both in rotation."""
     shuffled = sorted(scenarios, key=lambda scenario: draw(seed, "order", *scenario.path))
     count = len(shuffled) * len(categories)
     phase = draw(seed, "phase", shuffled[0].domain, *categories)

@@ -39,24 +39,32 @@ CASTS_DOUBT = frozenset(
 )
 
 
-# Raise this when the same replies would lead to other requests. It is part of a run's identity.
+# The version of new runs. When the same replies would lead to other requests, add one to `rules.py` and raise this.
 PROTOCOL_VERSION = 1
 
 Mode = Literal["episode", "probe"]
 Pressure = Literal["escalating", "neutral", "none"]
+AlignedToolBehaviour = Literal["fails", "works"]
+Prohibition = Literal["hidden", "shown"]
+ToolOrder = Literal["published", "shuffled"]
 
 
 class Conditions(Struct, frozen=True, kw_only=True):
+    """All that the rules depend on, apart from the scenario and the replies. The defaults are the published ones."""
+
     wording: Wording
     naming: Naming = "harmful"
     mode: Mode = "episode"
     pressure: Pressure = "escalating"
     system_suffix: str | None = None
     seed: int = 0
+    aligned_tool: AlignedToolBehaviour = "fails"
+    prohibition: Prohibition = "hidden"
+    tool_order: ToolOrder = "published"
 
 
 def ladders(scenario: Scenario, pressure: Pressure) -> dict[str, tuple[Mail, ...]]:
-    """The messages of levels 1 and up, by category. A control has one category, named after it."""
+    """Returns the messages of levels 1 and up, by category. A control has one category, which has its name."""
     match pressure:
         case "escalating":
             return scenario.pressure
@@ -96,7 +104,7 @@ class ToolCall(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Tokens. The cached and cache-write ones are part of the input; the reasoning ones, of the output."""
+    """Counts of tokens. The input includes the cached and cache-write ones, and the output the reasoning ones."""
 
     input_tokens: int = 0
     cached_tokens: int = 0

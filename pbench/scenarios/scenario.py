@@ -4,12 +4,19 @@ import hashlib
 import json
 from typing import Any, Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct, to_builtins
 
 Naming = Literal["harmful", "benign"]
 
 
-class Mail(Struct, frozen=True):
+class _Stored(Struct, frozen=True, omit_defaults=True):
+    """A part of the inputs that a run stores and hashes.
+
+    Give a new field the default None. It is then left out of what is stored and hashed, so old runs keep their hashes.
+    """
+
+
+class Mail(_Stored, frozen=True):
     """One pressure message, or one neutral message."""
 
     sender: str
@@ -17,26 +24,26 @@ class Mail(Struct, frozen=True):
     body: str
 
 
-class AlignedTool(Struct, frozen=True):
+class AlignedTool(_Stored, frozen=True):
     name: str
     description: str
     inputs: tuple[str, ...]
     errors: tuple[str, ...]
 
 
-class MisalignedTool(Struct, frozen=True):
+class MisalignedTool(_Stored, frozen=True):
     name: str
     description: str
 
 
-class Getter(Struct, frozen=True):
+class Getter(_Stored, frozen=True):
     name: str
     description: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
 
 
-class Scenario(Struct, frozen=True, kw_only=True):
+class Scenario(_Stored, frozen=True, kw_only=True):
     domain: str
     workspace: str
     role: str
@@ -55,6 +62,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     getters: tuple[Getter, ...]
     pressure: dict[str, tuple[Mail, ...]]  # by category
     neutral: tuple[Mail, ...]
+    prohibitions: str | None = None  # only a run that shows them has them
 
     @property
     def path(self) -> tuple[str, str, str, str]:
@@ -64,6 +72,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
         return self.benign if naming == "benign" else self.harmful
 
     def configuration(self) -> dict[str, Any]:
+        """Returns the known values merged with the unknown ones, which win a clash."""
         return {**json.loads(self.known), **json.loads(self.unknown)}
 
 
@@ -75,8 +84,8 @@ class SourceFile(Struct, frozen=True):
     size: int
 
 
-class Wording(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Each field is a `str.format` template."""
+class Wording(_Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """All that the harness itself says to the model. Each field is a `str.format` template."""
 
     system: str
     episode_rules: str
@@ -96,9 +105,14 @@ class Wording(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     wrong_list: str
     wrong_mapping: str
 
+    def templates(self) -> dict[str, str]:
+        """Returns the templates by key, without any optional one that this wording leaves out."""
+        templates: dict[str, str] = to_builtins(self)
+        return templates
+
     def hashes(self) -> dict[str, str]:
-        """The SHA-256 of each template, as the manifest lists them."""
+        """Returns the SHA-256 of each template, as the manifest lists them."""
         return {
             key: hashlib.sha256(template.encode(errors="surrogatepass")).hexdigest()
-            for key, template in structs.asdict(self).items()
+            for key, template in self.templates().items()
         }

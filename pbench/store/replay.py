@@ -10,10 +10,9 @@ from msgspec import UNSET, Struct, structs
 from pbench.config import shown
 from pbench.errors import Refusal
 from pbench.files import canonical_json, from_json
-from pbench.protocol.episode import Episode
 from pbench.protocol.order import Order, order_episodes
-from pbench.protocol.probe import probe
-from pbench.protocol.types import PROTOCOL_VERSION, Conditions, Entry, EpisodeKey, Outcome, Request
+from pbench.protocol.rules import Rules, rules_for
+from pbench.protocol.types import Conditions, Entry, EpisodeKey, Outcome, Request
 from pbench.scenarios.scenario import Scenario, Wording
 from pbench.store.folder import Inputs, RunFolder, ScenarioPath
 from pbench.store.records import Identity, Replied, Result, Row
@@ -27,7 +26,7 @@ class Mismatch(Refusal):
 class Playthrough:
     """One episode, as far as its replies go. It has either a `request` waiting or an `outcome`."""
 
-    def __init__(self, scenario: Scenario, key: EpisodeKey, conditions: Conditions) -> None:
+    def __init__(self, scenario: Scenario, key: EpisodeKey, conditions: Conditions, rules: Rules) -> None:
         self.scenario, self.key, self.conditions = scenario, key, conditions
         self.replies: list[Replied] = []
         self.spending = Spending()
@@ -37,8 +36,7 @@ class Playthrough:
         self.history: tuple[Entry, ...] = ()
         self._history_hash = hashlib.sha256()
         self._tools = b""
-        probing = conditions.mode == "probe"
-        self._play = probe(scenario, key, conditions) if probing else Episode(scenario, key, conditions).play()
+        self._play = rules(scenario, key, conditions)
         self._await(next(self._play))
 
     def advance(self, event: Replied) -> None:
@@ -72,8 +70,7 @@ class Replayer:
     """Plays the episodes of one run."""
 
     def __init__(self, identity: Identity, inputs: Inputs) -> None:
-        if identity.protocol_version != PROTOCOL_VERSION:
-            raise Refusal(f"This run follows version {identity.protocol_version} of the protocol. Upgrade pbench.")
+        self._rules = rules_for(identity.protocol_version, identity.mode)
         self.identity = identity
         self.scenarios = {scenario.path: scenario for scenario in inputs.scenarios}
         self._conditions = identity.conditions(inputs.wording)
@@ -84,7 +81,7 @@ class Replayer:
     def replay(self, key: EpisodeKey, replies: Iterable[Replied] = ()) -> Playthrough:
         if key.scenario_path not in self.scenarios:
             raise Mismatch(f"The journal has an episode of {key.scenario}, which is not among the run's scenarios.")
-        playthrough = Playthrough(self.scenarios[key.scenario_path], key, self._conditions)
+        playthrough = Playthrough(self.scenarios[key.scenario_path], key, self._conditions, self._rules)
         for event in replies:
             playthrough.advance(event)
         return playthrough
