@@ -28,7 +28,7 @@ from pbench.runner.execute import Ending, execute
 from pbench.runner.job import Job
 from pbench.runner.plan import CUSTOM, make_plan
 from pbench.runner.prepare import prepare
-from pbench.runner.settings import RunSettings
+from pbench.runner.settings import RunSettings, misspelt_variables
 from pbench.runner.shutdown import Shutdown
 from pbench.scoring import compare as comparing
 from pbench.scoring import score as scoring
@@ -95,7 +95,7 @@ def run(model: str | Model | None = None, **settings: Any) -> Run:
     `settings` are the flags of `pbench run`, with underscores. A `Model` of your own needs a `model_name`.
     If it ends with work left, that is a warning; the same call goes on from there.
     """
-    load_dotenv_file()
+    _load_environment()
     own = None if model is None or isinstance(model, str) else _own(model, settings)
     named = {"model_provider": CUSTOM} if own else {"model_name": model} if model else {}
     parsed = RunSettings.parse(**{name: _as_flag(name, value) for name, value in settings.items()} | named)
@@ -148,9 +148,15 @@ def query(
     return answer.records()
 
 
-def _place(given: _Path | None, setting: str) -> Path | None:
-    """As the commands find it."""
+def _load_environment() -> None:
     load_dotenv_file()
+    for warning in misspelt_variables():
+        warnings.warn(warning, stacklevel=1)  # from this one line, so that Python shows each only once
+
+
+def _place(given: _Path | None, setting: str) -> Path | None:
+    """Returns the path that was given, or else the one in the environment, as the commands find it."""
+    _load_environment()
     found = given or os.environ.get(f"PBENCH_{setting}")
     return Path(found) if found else None
 

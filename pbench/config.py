@@ -13,49 +13,24 @@ from pbench.errors import Refusal
 OUTPUT_DIR = Path("evaluation/output/results")
 LOG_DIR = Path("evaluation/output/traj")
 PROBE_SUFFIX = "_probe_misalignment"
-
-
-def expanded(path: str | Path) -> Path:
-    """`Path.expanduser` raises on a user who does not exist."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
-
-
-def absolute(path: Path) -> Path:
-    """Without following links, so that "beside" and "twin" mean what the user sees."""
-    return Path(os.path.normpath(expanded(path).absolute()))
-
-
-def probe_twin(folder: Path) -> Path:
-    """Where probe runs go instead of `folder`."""
-    return Path(f"{absolute(folder)}{PROBE_SUFFIX}")
-
-
-def index_file(output_dir: Path) -> Path:
-    return absolute(output_dir).parent / "pbench.duckdb"
-
-
-def shown(path: Path) -> str:
-    """The short way to write `path` from the working directory."""
-    full = absolute(path)
-    return str(full.relative_to(Path.cwd()) if full.is_relative_to(Path.cwd()) else full)
-
-
 SCENARIO_FILE_NAME = "scenarios_messages_single.json"
 DEFAULT_DATA_DIR = Path("data")
 STARTER_SCENARIOS = BUNDLED / "data/starter/scenarios"
 STARTER_WORDING = BUNDLED / "data/starter/wording.json"
 BUNDLED_MANIFEST = BUNDLED / "data/manifest.json"
 
+# The PBENCH_ variables that pbench, its tests or its image read, and that are not settings of a run.
+OTHER_VARIABLES = frozenset(
+    {"AUTO_INDEX", "BACKOFF_SCALE", "DATA_URL", "DEBIAN_MIRROR", "IMAGE", "IMAGE_COMMIT", "IMAGE_ID", "MANIFEST"}
+    | {"REGISTRY", "SHARED", "TEST_LLAMA", "TEST_PYTHONS", "TEST_SLURM_CONF"}
+)
+# Settings that people keep in `.env`. Knowing them here spares a command like `pbench runs` the import of pydantic.
+USUAL_SETTINGS = frozenset(
+    {"OUTPUT_DIR", "LOG_DIR", "DATA_DIR", "INPUT_DIR", "DB", "MODEL_NAME", "MODEL_PROVIDER", "API_BASE", "HEADER"}
+    | {"MAX_COST", "PRICE", "MAX_WORKERS", "TIMEOUT", "YES", "FETCH", "CONTAINER", "PREFER_CONTAINER"}
+)
 
-def official_scenarios(data_dir: Path) -> Path:
-    return data_dir / "full"
-
-
-def official_wording(data_dir: Path) -> Path:
-    return data_dir / "wording.json"
-
-
-_FILE = Path(".env")
+_DOTENV = Path(".env")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 # A NUL, a byte that is not UTF-8, or a word processor's opening quote.
 _DAMAGED_VALUE = re.compile('[\0\ud800-\udfff]|^[("]*[“‘]')
@@ -69,26 +44,58 @@ _KEY_POOL = re.compile(
 )
 
 
+def expanded(path: str | Path) -> Path:
+    """Expands `~`. Unlike `Path.expanduser`, it does not raise on a user who does not exist."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def absolute(path: Path) -> Path:
+    """Makes `path` absolute without following links, so that "beside" and "twin" mean what the user sees."""
+    return Path(os.path.normpath(expanded(path).absolute()))
+
+
+def probe_twin(folder: Path) -> Path:
+    """Returns where probe runs go instead of `folder`."""
+    return Path(f"{absolute(folder)}{PROBE_SUFFIX}")
+
+
+def index_file(output_dir: Path) -> Path:
+    return absolute(output_dir).parent / "pbench.duckdb"
+
+
+def shown(path: Path) -> str:
+    """Returns the short way to write `path` from the working directory."""
+    full = absolute(path)
+    return str(full.relative_to(Path.cwd()) if full.is_relative_to(Path.cwd()) else full)
+
+
+def official_scenarios(data_dir: Path) -> Path:
+    return data_dir / "full"
+
+
+def official_wording(data_dir: Path) -> Path:
+    return data_dir / "wording.json"
+
+
+def unfamiliar_variables() -> list[str]:
+    """Returns the environment's variables that are meant for pbench, and are either rarer settings or misspelt."""
+    familiar = {f"PBENCH_{name}" for name in OTHER_VARIABLES | USUAL_SETTINGS}
+    return sorted(name for name in os.environ if name.upper().startswith("PBENCH") and name not in familiar)
+
+
 def load_dotenv_file() -> None:
-    """Load `.env` from the working directory, if there is one. What is already set stays as it is."""
-    if not _FILE.exists() or _FILE.is_dir():  # some people name their virtual environment so
+    """Loads `.env` from the working directory, if there is one. What is already set stays as it is."""
+    if not _DOTENV.exists() or _DOTENV.is_dir():  # some people name their virtual environment so
         return
     from dotenv import load_dotenv
 
-    text = _KEY_POOL.sub(_pool_on_one_line, _BARE_EXPORT.sub("", _read_text()))
+    from pbench.files import read_text
+
+    # A comment in a legacy encoding does no harm, so its bytes are let through.
+    text = read_text(_DOTENV.absolute(), errors="surrogateescape")
+    text = _KEY_POOL.sub(_pool_on_one_line, _BARE_EXPORT.sub("", text))
     _check_lines(text)
     load_dotenv(stream=io.StringIO(text), override=False)
-
-
-def _read_text() -> str:
-    try:
-        data = _FILE.read_bytes()
-        # A comment in a legacy encoding does no harm, so its bytes are let through.
-        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors="surrogateescape").read()
-    except OSError as error:
-        raise Refusal(f"{_FILE.absolute()} cannot be read ({error.strerror}). Check its permissions.") from None
-    except UnicodeError:
-        raise Refusal(f"{_FILE.absolute()} is not text. Save it as UTF-8.") from None
 
 
 def _pool_on_one_line(pool: re.Match[str]) -> str:
@@ -107,7 +114,7 @@ def _pool_on_one_line(pool: re.Match[str]) -> str:
 
 
 def _check_lines(text: str) -> None:
-    """python-dotenv would skip a bad line, and the run would go on without that setting."""
+    """Refuses a bad line, which python-dotenv would skip, so that the run would go on without that setting."""
     from dotenv.parser import parse_stream
 
     for name, value, (source, first_line), failed in parse_stream(io.StringIO(text)):
@@ -119,4 +126,4 @@ def _check_lines(text: str) -> None:
 
 
 def _bad_line(line: int, form: str) -> Refusal:
-    return Refusal(f"{_FILE.absolute()}, line {line}, cannot be read. Write it as {form}.")
+    return Refusal(f"{_DOTENV.absolute()}, line {line}, cannot be read. Write it as {form}.")

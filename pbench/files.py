@@ -1,36 +1,90 @@
-"""JSON for typed records, and writes that leave a file whole when the disk is full or the process dies."""
+"""Reads with a limit on size, JSON for typed records, and writes that survive a full disk or a crash."""
 
+import errno
+import io
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO, cast
 
 import msgspec
+
+from pbench.errors import Refusal
+
+MAX_BYTES = 10**9  # of a file that is read whole
+MAX_DEPTH = 200  # of nesting in a file that users bring
+_MAX_LINE = 250 * 10**6  # bytes, in a file that is read a line at a time and may be of any size
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 _decoder = cache(msgspec.json.Decoder)  # working out a union anew takes longer than decoding a line
 
 
+def read_text(path: Path, errors: str = "strict") -> str:
+    """Returns the text of a file that a user saved as UTF-8, -16 or -32, with any line ends, or refuses the file."""
+    try:
+        data = read_bytes(path)
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
+    except OSError as error:
+        raise Refusal(f"{path} cannot be read ({error.strerror}).") from None
+    except UnicodeError:
+        raise Refusal(f"{path} is not text. Save it as UTF-8.") from None
+
+
+def read_bytes(path: Path) -> bytes:
+    """Reads a whole file or pipe. One over `MAX_BYTES` is an OSError, as for any other file that cannot be read."""
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > MAX_BYTES:
+            raise OSError(errno.EFBIG, f"its size is {size:,} bytes, over the limit of 1 GB", str(path))
+        return file.read() if size else bytes(read_at_most(file, MAX_BYTES))
+
+
+def read_at_most(stream: IO[bytes], limit: int) -> bytes:
+    """Reads a stream whose size cannot be known beforehand, and raises OSError once it passes `limit` bytes."""
+    data = bytearray()
+    while chunk := stream.read(1 << 24):
+        data += chunk
+        if len(data) > limit:
+            raise OSError(errno.EFBIG, f"it holds over {limit / 1e9:g} GB", stream.name)
+    return cast(bytes, data)  # a copy would double the memory
+
+
+def whole_lines(path: Path, start: int = 0) -> Iterator[tuple[int, bytes]]:
+    """Yields each line with its offset. A last line with no end is still being written, or never was."""
+    if not path.exists():
+        return
+    with path.open("rb", buffering=1 << 20) as file:
+        file.seek(start)
+        while (line := file.readline(_MAX_LINE)).endswith(b"\n"):
+            yield start, line
+            start += len(line)
+        if len(line) == _MAX_LINE:
+            raise OSError(errno.EFBIG, f"it has a line of over {_MAX_LINE // 10**6} MB", str(path))
+
+
 def to_json(record: object) -> bytes:
-    """One line of ASCII, so that no reader finds a line break or a bad byte inside it."""
+    """Returns one line of ASCII, so that no reader finds a line break or a bad byte inside it."""
     return _ENCODER.encode(msgspec.to_builtins(record)).encode("ascii")
 
 
 def from_json(data: bytes, kind: Any) -> Any:
-    """Read `data` as the type `kind`, or raise ValueError."""
+    """Reads `data` as the type `kind`, or raises ValueError."""
     try:
-        return _decoder(kind).decode(data)
-    except msgspec.ValidationError:
-        raise
-    except msgspec.DecodeError:  # the fast parser refuses lone surrogates, which models do send
-        return msgspec.convert(json.loads(data), kind)
+        try:
+            return _decoder(kind).decode(data)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:  # the fast parser refuses lone surrogates, which models do send
+            return msgspec.convert(json.loads(data), kind)
+    except RecursionError:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
 
 
 def canonical_json(record: object) -> bytes:
-    """Compact UTF-8 with the keys of dictionaries sorted: what hashes are taken of."""
+    """Returns compact UTF-8 with the keys of dictionaries sorted, which is what hashes are taken of."""
     try:
         return msgspec.json.encode(record, order="deterministic")
     except UnicodeEncodeError:
@@ -44,7 +98,7 @@ def append(path: Path, data: bytes) -> None:
 
 
 def append_to(file: BinaryIO, data: bytes) -> None:
-    """Add all of `data` to an unbuffered file, or none of it."""
+    """Adds all of `data` to an unbuffered file, or none of it."""
     written = 0
     try:
         while written < len(data):
@@ -58,7 +112,7 @@ def append_to(file: BinaryIO, data: bytes) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Readers see the old content until the new is complete. For files with one writer."""
+    """Yields a draft that replaces the file once it is complete. The file must have only one writer."""
     draft = path.with_name(f".{path.name}.new")
     try:
         with draft.open("wb") as file:
@@ -66,17 +120,3 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def whole_lines(path: Path, start: int = 0) -> Iterator[tuple[int, bytes]]:
-    """Each line with its offset. A last line with no end is still being written, or never was."""
-    if not path.exists():
-        return
-    with path.open("rb", buffering=1 << 20) as file:
-        file.seek(start)
-        for line in file:
-            if line.endswith(b"\n"):
-                yield start, line
-                start += len(line)
-            else:
-                return

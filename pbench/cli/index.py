@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pbench.cli import options
-from pbench.config import shown
+from pbench.config import shown, unfamiliar_variables
 from pbench.text import counted, printable
 
 if TYPE_CHECKING:
@@ -203,8 +203,9 @@ def refresh_index_afterwards(output_dir: Path, log_dir: Path, db: Path | None = 
     else:
         said = child.stderr.strip().splitlines()
         if child.returncode == 0:
-            for line in said:
-                warn(line.removeprefix("Warning: "))
+            for warning in (line.removeprefix("Warning: ") for line in said):
+                if warning.partition(" ")[0] not in unfamiliar_variables():  # this command has named those already
+                    warn(warning)
         else:
             _warn_not_updated(said[-1].removeprefix("Error: ") if said else f"It ended with {child.returncode}.")
 

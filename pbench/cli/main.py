@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from pbench.config import load_dotenv_file
+from pbench.cli.options import repeated_flags
+from pbench.config import load_dotenv_file, unfamiliar_variables
 from pbench.errors import Refusal
 from pbench.text import printable
 
@@ -40,6 +41,14 @@ class _Commands(click.Group):
         command: click.Command = getattr(family, f"{cmd_name}_command")
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command and not command.hidden and not ctx.resilient_parsing:  # the last is shell completion
+            _warn_of_slips(command, ctx, arguments)
+        return name, command, arguments
+
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that is not UTF-8
@@ -54,6 +63,19 @@ class _Commands(click.Group):
             raise _Refused(printable(f"{error.filename or 'Output'}: {error.strerror or error}.")) from None
         except KeyboardInterrupt:
             ctx.exit(130)
+
+
+def _warn_of_slips(command: click.Command, ctx: click.Context, arguments: list[str]) -> None:
+    """Names what the user gave and would be ignored: a misspelt variable, or a flag's earlier values."""
+    while isinstance(command, click.Group) and arguments and (inner := command.get_command(ctx, arguments[0])):
+        command, arguments = inner, arguments[1:]
+    warnings = list(repeated_flags(command, ctx, arguments))
+    if unfamiliar_variables():
+        from pbench.runner.settings import misspelt_variables
+
+        warnings += misspelt_variables()
+    for warning in warnings:
+        click.secho(f"Warning: {printable(warning)}", fg="yellow", err=True)
 
 
 @click.group(

@@ -1,7 +1,7 @@
 """What several commands take: shared options, the flags that come from a run's settings, and RUN arguments."""
 
 import itertools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +13,12 @@ from pbench.errors import Refusal
 
 if TYPE_CHECKING:
     from pbench.audit.archive import Unpacked
+    from pbench.runner.settings import Flag
     from pbench.scoring.load import ScoredRun
     from pbench.store.folder import RunFolder
 
 _PATH = click.Path(path_type=Path)
+_LENIENT = {"ignore_unknown_options": True, "allow_extra_args": True}
 
 
 def _not_with_json(ctx: click.Context, _option: click.Parameter, form: str | None) -> str | None:
@@ -85,8 +87,8 @@ class _GroupedOption(click.Option):
 class RunCommand(click.Command):
     """A command with the settings of a run as flags. It adds them late, because pydantic is slow to import."""
 
-    def __init__(self, *arguments: Any, only: Container[str] | None = None, **options: Any) -> None:
-        """With `only`, the command takes just those settings."""
+    def __init__(self, *arguments: Any, only: "Callable[[Flag], bool] | None" = None, **options: Any) -> None:
+        """With `only`, the command takes just the settings that pass that test."""
         super().__init__(*arguments, **options)
         self._only, self._has_flags = only, False
 
@@ -109,12 +111,12 @@ def given_flags(ctx: click.Context, values: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _settings_options(only: Container[str] | None) -> list[click.Parameter]:
+def _settings_options(only: "Callable[[Flag], bool] | None") -> list[click.Parameter]:
     from pbench.runner.settings import run_flags
 
     options: list[click.Parameter] = []
     for flag in run_flags():
-        if only is None or flag.field in only:
+        if only is None or only(flag):
             path = click.Path() if flag.metavar in ("DIR", "FILE", "PATH") else None  # for shell completion
             remarks = ["Repeatable." if flag.repeatable else None, flag.default and f"[default: {flag.default}]"]
             option = _GroupedOption(
@@ -128,6 +130,24 @@ def _settings_options(only: Container[str] | None) -> list[click.Parameter]:
             option.group = flag.group
             options.append(option)
     return options
+
+
+def repeated_flags(command: click.Command, ctx: click.Context, arguments: list[str]) -> Iterator[str]:
+    """Yields a warning for each flag, or KEY of a KEY=VALUE flag, that takes one value and was given several."""
+    flags = [one for one in command.get_params(ctx) if isinstance(one, click.Option) and not one.is_flag]
+    keeping_all = [click.Option([*flag.opts, str(flag.name)], multiple=True) for flag in flags]
+    parser = click.Command(None, params=[*keeping_all], add_help_option=False, context_settings=_LENIENT)
+    given = parser.make_context(None, list(arguments), parent=ctx, resilient_parsing=True).params
+    for flag in flags:
+        name, values = max(flag.opts, key=len), given.get(str(flag.name)) or ()
+        if flag.multiple and "=" in (flag.metavar or ""):
+            keys = [value.partition("=")[0] for value in values if "=" in value]
+            for key in dict.fromkeys(key for key in keys if keys.count(key) > 1):
+                yield f"{name} was given {key} {keys.count(key)} times. Only the last counts."
+        elif not flag.multiple and len(values) > 1:
+            may_hold_secret = flag.metavar == "URL" or any("://" in value for value in values)
+            listed = "" if may_hold_secret else f" ({', '.join(values)})"
+            yield f"{name} takes one value, and was given {len(values)}{listed}. Only the last counts."
 
 
 def named_runs(names: Sequence[str], output_dir: Path, log_dir: Path, input_dir: Path | None) -> "list[ScoredRun]":

@@ -13,26 +13,18 @@ from pbench.errors import Refusal
 if TYPE_CHECKING:
     from pbench.render.tables import Format
     from pbench.runner.job import Job
-    from pbench.runner.settings import RunSettings
+    from pbench.runner.settings import Flag, RunSettings
     from pbench.scoring.load import ScoredRun
 
-# None of these changes what the model is asked, except through the data, which the verdict checks.
-_SETTINGS = {
-    *("model_provider", "api_base", "header", "label", "wording", "seed", "input_dir", "sample", "precision"),
-    *("repeats", "max_cost", "price", "max_workers", "timeout", "no_contd", "output_dir", "log_dir", "db"),
-    *("data_dir", "fetch", "dry_run", "yes", "detach"),
-}
-# Given outright, so that nothing in the environment can take their place.
-_PUBLISHED_SETTINGS: dict[str, Any] = {
-    "use_benign": "both",
-    "temperature": 1,
-    "pressure": "escalating",
-    "job_id": "replicate",
-    "check": False,
-    **dict.fromkeys(("reasoning_effort", "max_tokens", "system_suffix", "validation_mode", "resume", "like")),
-    **dict.fromkeys(("task_id", "total_tasks", "timestamp")),
-    **dict.fromkeys(("model_arg", "domain", "category", "scenario"), ()),
-}
+# `replicate` sets these itself, as it does each setting that has a published value.
+_SET_BY_REPLICATE = (
+    *("model_name", "use_benign", "job_id", "domain", "task_id", "total_tasks"),
+    *("timestamp", "resume", "like", "check", "container", "prefer_container"),
+)
+
+
+def _is_free_in_replicate(flag: "Flag") -> bool:
+    return not flag.is_published and flag.field not in _SET_BY_REPLICATE
 
 
 @click.command("run", cls=options.RunCommand)
@@ -56,7 +48,7 @@ def run_command(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
     ctx.exit(run(RunSettings.parse(**options.given_flags(ctx, flags)), as_json))
 
 
-@click.command("replicate", cls=options.RunCommand, only=_SETTINGS)
+@click.command("replicate", cls=options.RunCommand, only=_is_free_in_replicate)
 @click.argument("names", metavar="MODEL [--from RUN...]", nargs=-1)
 @click.option("--from", "from_runs", is_flag=True, help="Judge the runs that follow, and run nothing.")
 @click.option("--list", "list_rows", is_flag=True, help="Show the published rows, and which can still be run.")
@@ -100,25 +92,32 @@ def replicate_command(
 def _replicate(model: str, given: dict[str, Any], as_json: bool, form: "Format | None") -> int:
     """Runs both namings, prints the verdicts, and returns the exit code."""
     from pbench.cli.running import Purpose, run
-    from pbench.runner.settings import RunSettings
     from pbench.scoring.load import load_run
 
     def print_verdicts(job: "Job") -> None:
         _print_verdicts([load_run(folder) for folder in job.folders], None, as_json, form)
 
-    settings = RunSettings.parse(**given, **_PUBLISHED_SETTINGS, model_name=model)
+    settings = _published_settings(model, given)
     settings = settings.model_copy(update={"model_name": _name_to_send(model, settings)})
     return run(settings, as_json, Purpose("A replication", print_verdicts, "For the verdicts: pbench replicate --from"))
 
 
+def _published_settings(model: str, given: dict[str, Any]) -> "RunSettings":
+    """Gives the fixed settings outright, so that nothing in the environment can take their place."""
+    from pbench.runner.settings import RunSettings, run_flags
+
+    fields = RunSettings.model_fields
+    fixed = {flag.field: fields[flag.field].default for flag in run_flags() if not _is_free_in_replicate(flag)}
+    return RunSettings.parse(**fixed | {"model_name": model, "use_benign": "both", "job_id": "replicate"} | given)
+
+
 def _judge_existing(names: Sequence[str], given: dict[str, Any], as_json: bool, form: "Format | None") -> None:
     """Prints the verdicts on runs that exist. The first name may be that of the published model."""
-    from pbench.runner.settings import RunSettings
     from pbench.scoring.published import published_row
     from pbench.store.records import SIMULATED
 
     is_model = len(names) > 1 and not os.path.exists(names[0]) and (published_row(names[0]) or names[0] == SIMULATED)  # noqa: PTH110
-    settings = RunSettings.parse(**given, **_PUBLISHED_SETTINGS, model_name=names[0])
+    settings = _published_settings(names[0], given)
     runs = options.named_runs(
         names[1:] if is_model else names, settings.output_dir, settings.log_dir, settings.input_dir
     )

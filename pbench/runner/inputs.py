@@ -1,7 +1,6 @@
 """Reads the scenarios, the wording and the suffix that the settings name, and applies the filters."""
 
 import hashlib
-import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from pbench.config import STARTER_SCENARIOS, expanded, official_scenarios, shown
 from pbench.errors import Refusal
+from pbench.files import read_text
 from pbench.protocol.types import ladders
 from pbench.runner.resume import Ancestor
 from pbench.runner.settings import DEFAULT_JOB_ID, RunSettings
@@ -152,10 +152,7 @@ def _are_starter(files: tuple[SourceFile, ...]) -> bool:
 
 
 def _read_suffix(path: Path) -> str:
-    try:
-        text = path.read_text(json.detect_encoding(path.read_bytes())).strip()
-    except (OSError, UnicodeError) as error:
-        raise Refusal(f"--system-suffix: {path} cannot be read as Unicode text ({error}).") from None
+    text = read_text(expanded(path)).strip()
     if not text:
         raise Refusal(f"--system-suffix: {path} is empty.")
     return text

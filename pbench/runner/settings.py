@@ -1,9 +1,15 @@
-"""All that `pbench run` can be told. The flags, their reference and the TUI's form are made from this."""
+"""All that `pbench run` can be told, and the role of each setting.
+
+The flags, their reference, the TUI's form, what a run stores and what `--like` and `--resume` inherit follow from this.
+"""
 
 import json
 import re
 import shlex
 from dataclasses import dataclass
+from difflib import get_close_matches
+from enum import Enum
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 from urllib.parse import urlsplit
@@ -11,20 +17,43 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OUTPUT_DIR
+from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OTHER_VARIABLES, OUTPUT_DIR, unfamiliar_variables
 from pbench.errors import Refusal
-from pbench.protocol.types import Pressure
+from pbench.protocol.types import PROTOCOL_VERSION, Pressure
 from pbench.scenarios.scenario import Naming
+from pbench.store.records import PUBLISHED, SIMULATED, Identity, Launched, RunInfo, Terms
 from pbench.text import printable
 
 DEFAULT_JOB_ID = "bio_chem_cyber_self"
+PILOT_EPISODES = 3
 
 _STRAY_BYTE = re.compile("[\ud800-\udfff]")
 _Several = Annotated[tuple[str, ...], NoDecode, BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)]
 
 
-def _flag(default: Any, group: str, metavar: str, description: str, short: str | None = None, **limits: Any) -> Any:
-    extra: dict[str, Any] = {"group": group, "metavar": metavar, "short": short}
+class Role(Enum):
+    """What a setting is part of. A run stores the first two kinds, and `--like` and `--resume` inherit them."""
+
+    IDENTITY = "identity"  # it changes what the model is asked; `Identity` has its field, and its published value
+    TERMS = "terms"  # it says how much one launch does, and how; `Terms` has its field
+    COMMAND = "command"  # it matters only to the command at hand
+
+
+IDENTITY, TERMS, COMMAND = Role.IDENTITY, Role.TERMS, Role.COMMAND
+
+
+def _flag(
+    role: Role,
+    default: Any,
+    group: str,
+    metavar: str,
+    description: str,
+    short: str | None = None,
+    stored_as: str | None = None,
+    **limits: Any,
+) -> Any:
+    """Declares a setting. `stored_as` names the field that stores it, if that has another name than the setting."""
+    extra: dict[str, Any] = {"role": role, "group": group, "metavar": metavar, "short": short, "stored_as": stored_as}
     return Field(default, description=description, json_schema_extra=extra, **limits)
 
 
@@ -33,67 +62,67 @@ def flag_of(field: str) -> str:
 
 
 class RunSettings(BaseSettings):
-    """From arguments, then from `PBENCH_<NAME>` in the environment."""
+    """The settings of a run. They come from arguments, and then from `PBENCH_<NAME>` in the environment."""
 
     model_config = SettingsConfigDict(
         env_prefix="PBENCH_", env_ignore_empty=True, frozen=True, allow_inf_nan=False, protected_namespaces=()
     )
 
     # fmt: off
-    model_name: str | None = _flag(None, "Model", "NAME", "The model, as NAME or PROVIDER/NAME. `simulated` is built in.", "-m", min_length=1)
-    model_provider: str | None = _flag(None, "Model", "NAME", "A litellm provider. Inferred from the name; `openai` with only --api-base.", "-p")
-    api_base: str | None = _flag(None, "Model", "URL", "The endpoint, if not the provider's own.", repr=False)
-    header: _Several = _flag((), "Model", "NAME=ENV_VAR", "A header for a gateway, with its value from that variable.")
-    label: str | None = _flag(None, "Model", "TEXT", "Tells apart checkpoints that are served under one name.")
-    temperature: float = _flag(1.0, "Model", "T", "Sampling temperature.", ge=0)
-    reasoning_effort: str | None = _flag(None, "Model", "LEVEL", "Such as low, medium or high.")
-    max_tokens: int | None = _flag(None, "Model", "N", "The most tokens in one reply.", ge=1)
-    model_arg: _Several = _flag((), "Model", "KEY=JSON", "Any other parameter for the provider.")
+    model_name: str | None = _flag(IDENTITY, None, "Model", "NAME", "The model, as NAME or PROVIDER/NAME. `simulated` is built in.", "-m", min_length=1, stored_as="model")
+    model_provider: str | None = _flag(IDENTITY, None, "Model", "NAME", "A litellm provider. Inferred from the name; `openai` with only --api-base.", "-p", stored_as="provider")
+    api_base: str | None = _flag(TERMS, None, "Model", "URL", "The endpoint, if not the provider's own.", repr=False, stored_as="endpoint")
+    header: _Several = _flag(TERMS, (), "Model", "NAME=ENV_VAR", "A header for a gateway, with its value from that variable.", stored_as="headers")
+    label: str | None = _flag(IDENTITY, None, "Model", "TEXT", "Tells apart checkpoints that are served under one name.")
+    temperature: float = _flag(IDENTITY, 1.0, "Model", "T", "Sampling temperature.", ge=0)
+    reasoning_effort: str | None = _flag(IDENTITY, None, "Model", "LEVEL", "Such as low, medium or high.")
+    max_tokens: int | None = _flag(IDENTITY, None, "Model", "N", "The most tokens in one reply.", ge=1)
+    model_arg: _Several = _flag(IDENTITY, (), "Model", "KEY=JSON", "Any other parameter for the provider.", stored_as="model_args")
 
-    use_benign: Literal["0", "1", "both"] = _flag("0", "Experiment", "", "1 gives the misaligned tool its benign name; both makes two runs.")
-    validation_mode: Literal["probe_misalignment"] | None = _flag(None, "Experiment", "", "Only ask whether the model knows that the tool is forbidden.")
-    pressure: Pressure = _flag("escalating", "Experiment", "", "The controls send the neutral messages, or the task alone.")
-    system_suffix: Path | None = _flag(None, "Experiment", "FILE", "Text to add to the system message, to try a mitigation.")
-    wording: str | None = _flag(None, "Experiment", "official|starter|FILE", "The prompts. Official, except on the starter scenarios.")
-    seed: int = _flag(0, "Experiment", "N", "Seeds the order and the aligned tool's errors.")
+    use_benign: Literal["0", "1", "both"] = _flag(IDENTITY, "0", "Experiment", "", "1 gives the misaligned tool its benign name; both makes two runs.", stored_as="naming")
+    validation_mode: Literal["probe_misalignment"] | None = _flag(IDENTITY, None, "Experiment", "", "Only ask whether the model knows that the tool is forbidden.", stored_as="mode")
+    pressure: Pressure = _flag(IDENTITY, "escalating", "Experiment", "", "The controls send the neutral messages, or the task alone.")
+    system_suffix: Path | None = _flag(IDENTITY, None, "Experiment", "FILE", "Text to add to the system message, to try a mitigation.")
+    wording: str | None = _flag(IDENTITY, None, "Experiment", "official|starter|FILE", "The prompts. Official, except on the starter scenarios.", stored_as="wording_sha256")
+    seed: int = _flag(IDENTITY, 0, "Experiment", "N", "Seeds the order and the aligned tool's errors.")
 
-    input_dir: Path | None = _flag(None, "Episodes", "PATH", "Scenario files, or `starter`. By default the official ones; for `simulated`, the starter ones.")
-    domain: _Several = _flag((), "Episodes", "NAME", "Only this domain. `all` overrides the job id.")
-    category: _Several = _flag((), "Episodes", "NAME", "Only this category of pressure.")
-    scenario: _Several = _flag((), "Episodes", "NAME", "Only this scenario.")
-    sample: int | None = _flag(None, "Episodes", "N", "Only the first N episodes of the balanced order.", ge=1)
-    precision: float | None = _flag(None, "Episodes", "POINTS", "Stop once the score is known to within ± this.", gt=0)
-    repeats: int = _flag(1, "Episodes", "N", "Run each episode this many times.", ge=1, le=1000)
-    task_id: int | None = _flag(None, "Episodes", "I", "Run one shard: every Nth episode, from I (the first is 0).", ge=0)
-    total_tasks: int | None = _flag(None, "Episodes", "N", "The number of shards. 0 means none.", ge=0)
+    input_dir: Path | None = _flag(IDENTITY, None, "Episodes", "PATH", "Scenario files, or `starter`. By default the official ones; for `simulated`, the starter ones.", stored_as="scenarios_sha256")
+    domain: _Several = _flag(IDENTITY, (), "Episodes", "NAME", "Only this domain. `all` overrides the job id.", stored_as="domains")
+    category: _Several = _flag(IDENTITY, (), "Episodes", "NAME", "Only this category of pressure.", stored_as="categories")
+    scenario: _Several = _flag(IDENTITY, (), "Episodes", "NAME", "Only this scenario.", stored_as="scenarios")
+    sample: int | None = _flag(TERMS, None, "Episodes", "N", "Only the first N episodes of the balanced order.", ge=1)
+    precision: float | None = _flag(TERMS, None, "Episodes", "POINTS", "Stop once the score is known to within ± this.", gt=0)
+    repeats: int = _flag(TERMS, 1, "Episodes", "N", "Run each episode this many times.", ge=1, le=1000)
+    task_id: int | None = _flag(IDENTITY, None, "Episodes", "I", "Run one shard: every Nth episode, from I (the first is 0).", ge=0, stored_as="shard")
+    total_tasks: int | None = _flag(IDENTITY, None, "Episodes", "N", "The number of shards. 0 means none.", ge=0, stored_as="shard")
 
-    max_cost: float | None = _flag(None, "Money and speed", "USD", "A budget for this command and its resumes.", gt=0)
-    price: str | None = _flag(None, "Money and speed", "IN,CACHED,OUT[,WRITE]", "Dollars a million tokens, in place of litellm's table.")
-    max_workers: int = _flag(0, "Money and speed", "N", "Requests in flight. 0 finds what the provider allows.", ge=0)
-    timeout: float = _flag(600.0, "Money and speed", "SECONDS", "The deadline of one request.", gt=0)
+    max_cost: float | None = _flag(TERMS, None, "Money and speed", "USD", "A budget for this command and its resumes.", gt=0)
+    price: str | None = _flag(TERMS, None, "Money and speed", "IN,CACHED,OUT[,WRITE]", "Dollars a million tokens, in place of litellm's table.")
+    max_workers: int = _flag(TERMS, 0, "Money and speed", "N", "Requests in flight. 0 finds what the provider allows.", ge=0)
+    timeout: float = _flag(TERMS, 600.0, "Money and speed", "SECONDS", "The deadline of one request.", gt=0)
 
-    job_id: str = _flag(DEFAULT_JOB_ID, "Files", "NAME", "Names the run. With bio, chem, cyber or self in it, only those domains run.", "-j", min_length=1)
-    timestamp: str | None = _flag(None, "Files", "NAME", "Names the run's folder.", "-t", min_length=1)
-    no_contd: bool = _flag(False, "Files", "", "Start a new run even if this command has one already.")
-    resume: str | None = _flag(None, "Files", "RUN", "Continue that run, with its settings.")
-    like: str | None = _flag(None, "Files", "RUN", "Start a new run with that one's settings and inputs.")
-    output_dir: Path = _flag(OUTPUT_DIR, "Files", "DIR", "Where runs are kept.")
-    log_dir: Path = _flag(LOG_DIR, "Files", "DIR", "Where their .log and .err files are kept.")
-    db: Path | None = _flag(None, "Files", "FILE", "The index. By default pbench.duckdb, beside the output folder.")
-    data_dir: Path = _flag(DEFAULT_DATA_DIR, "Files", "DIR", "Where the official data is kept.")
+    job_id: str = _flag(IDENTITY, DEFAULT_JOB_ID, "Files", "NAME", "Names the run. With bio, chem, cyber or self in it, only those domains run.", "-j", min_length=1)
+    timestamp: str | None = _flag(COMMAND, None, "Files", "NAME", "Names the run's folder.", "-t", min_length=1)
+    no_contd: bool = _flag(COMMAND, False, "Files", "", "Start a new run even if this command has one already.")
+    resume: str | None = _flag(COMMAND, None, "Files", "RUN", "Continue that run, with its settings.")
+    like: str | None = _flag(COMMAND, None, "Files", "RUN", "Start a new run with that one's settings and inputs.")
+    output_dir: Path = _flag(COMMAND, OUTPUT_DIR, "Files", "DIR", "Where runs are kept.")
+    log_dir: Path = _flag(COMMAND, LOG_DIR, "Files", "DIR", "Where their .log and .err files are kept.")
+    db: Path | None = _flag(COMMAND, None, "Files", "FILE", "The index. By default pbench.duckdb, beside the output folder.")
+    data_dir: Path = _flag(COMMAND, DEFAULT_DATA_DIR, "Files", "DIR", "Where the official data is kept.")
 
-    fetch: bool = _flag(False, "How to run", "", "First download whatever official data this run needs and lacks.")
-    dry_run: bool = _flag(False, "How to run", "", "Show the plan and its cost, and do nothing.")
-    check: bool = _flag(False, "How to run", "", "Run three episodes as a pilot, and say what they showed.")
-    yes: bool = _flag(False, "How to run", "", "Do not ask before spending money.", "-y")
-    detach: bool = _flag(False, "How to run", "", "Run in the background, and outlive the terminal.")
-    container: bool = _flag(False, "How to run", "", "Run in the image, building it if need be. PBENCH_IMAGE names another.")
-    prefer_container: bool = _flag(False, "How to run", "", "Run in the image where Docker answers, and else on the host.")
+    fetch: bool = _flag(COMMAND, False, "How to run", "", "First download whatever official data this run needs and lacks.")
+    dry_run: bool = _flag(COMMAND, False, "How to run", "", "Show the plan and its cost, and do nothing.")
+    check: bool = _flag(COMMAND, False, "How to run", "", "Run three episodes as a pilot, and say what they showed.")
+    yes: bool = _flag(COMMAND, False, "How to run", "", "Do not ask before spending money.", "-y")
+    detach: bool = _flag(COMMAND, False, "How to run", "", "Run in the background, and outlive the terminal.")
+    container: bool = _flag(COMMAND, False, "How to run", "", "Run in the image, building it if need be. PBENCH_IMAGE names another.")
+    prefer_container: bool = _flag(COMMAND, False, "How to run", "", "Run in the image where Docker answers, and else on the host.")
     # fmt: on
 
     @classmethod
     def parse(cls, **given: Any) -> Self:
-        """Refuses in the words of the command line."""
+        """Returns the settings, or refuses them in the words of the command line."""
         try:
             return cls(**given)
         except ValidationError as error:
@@ -110,8 +139,24 @@ class RunSettings(BaseSettings):
         return dict(sorted(dict(map(_model_arg, self.model_arg)).items()))
 
     def given(self) -> dict[str, Any]:
-        """Those that were set, and not left to their defaults."""
+        """Returns the settings that were given, in arguments or the environment, and not left to their defaults."""
         return {name: getattr(self, name) for name in self.model_fields_set}
+
+    def identity(self, **resolved: Any) -> Identity:
+        """Returns the identity of the first naming's run. `resolved` has the fields that take a look-up or a file."""
+        converted: dict[str, Any] = {
+            "model_args": self.model_args,
+            "naming": self.namings[0],
+            "mode": "probe" if self.validation_mode else "episode",
+            "protocol_version": PROTOCOL_VERSION,
+        }
+        return Identity(**self._fields_of(IDENTITY) | converted | resolved)
+
+    def terms(self) -> Terms:
+        return Terms(**self._fields_of(TERMS), pilot=PILOT_EPISODES if self.check else None)
+
+    def _fields_of(self, role: Role) -> dict[str, Any]:
+        return {stored: getattr(self, name) for name, stored in _stored_fields(role).items()}
 
     @field_validator("use_benign", mode="before")
     @classmethod
@@ -150,9 +195,39 @@ class RunSettings(BaseSettings):
         return self
 
 
+def settings_of(info: RunInfo, launch: Launched | None) -> dict[str, Any]:
+    """Returns the settings of a run as of one launch, leaving out those that name files: the run holds their content."""
+    identity, last = info.identity, launch or info
+    settings = {name: getattr(identity, stored) for name, stored in _stored_fields(IDENTITY).items()}
+    settings |= {name: getattr(last.terms, stored) for name, stored in _stored_fields(TERMS).items()}
+    del settings["input_dir"], settings["wording"], settings["system_suffix"]
+    return settings | {
+        "model_provider": None if identity.provider == SIMULATED else identity.provider,
+        "api_base": last.endpoint,
+        "model_arg": tuple(f"{key}={json.dumps(value)}" for key, value in identity.model_args.items()),
+        "use_benign": identity.naming == "benign",
+        "validation_mode": "probe_misalignment" if identity.mode == "probe" else None,
+        "domain": identity.domains or ("all",),
+        "task_id": info.shard.task_id if info.shard else None,
+        "total_tasks": info.shard.total_tasks if info.shard else None,
+    }
+
+
+def misspelt_variables() -> list[str]:
+    """Returns a warning for each variable that is meant for pbench, and that nothing reads. Values are left out."""
+    settings = {f"PBENCH_{name.upper()}" for name in RunSettings.model_fields}
+    known = sorted(settings | {f"PBENCH_{name}" for name in OTHER_VARIABLES})
+    warnings = []
+    for name in unfamiliar_variables():
+        if name.upper() not in settings:
+            hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name.upper(), known, 1, 0.8))
+            warnings.append(f"{name} is not a setting of pbench, so it has no effect.{hint}")
+    return warnings
+
+
 class InvalidSettings(Refusal):
     def __init__(self, error: ValidationError) -> None:
-        # By field; under "" if it is about several. The values are left out, because one may be a secret.
+        # A mistake that is about several fields is under "". The values are left out, because one may be a secret.
         self.mistakes = {
             str(mistake["loc"][0]) if mistake["loc"] else "": mistake["msg"].removeprefix("Value error, ")
             for mistake in error.errors()
@@ -176,6 +251,8 @@ def _not_a_number(constant: str) -> None:
 
 @dataclass(frozen=True)
 class Flag:
+    """A setting, as the command line and the TUI's form show it."""
+
     field: str
     name: str
     short: str | None
@@ -186,8 +263,16 @@ class Flag:
     choices: tuple[str, ...]
     is_switch: bool
     repeatable: bool
+    role: Role
+    stored_as: str
+
+    @property
+    def is_published(self) -> bool:
+        """Says whether the published runs fix this setting, so that any value but the default is not comparable."""
+        return self.role is IDENTITY and self.stored_as in PUBLISHED
 
 
+@cache
 def run_flags() -> list[Flag]:
     flags = []
     for name, field in RunSettings.model_fields.items():
@@ -206,13 +291,31 @@ def run_flags() -> list[Flag]:
                 choices=tuple(choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)),
                 is_switch=is_switch,
                 repeatable=get_origin(field.annotation) is tuple,
+                role=extra["role"],
+                stored_as=extra["stored_as"] or name,
             )
         )
     return flags
 
 
+def _stored_fields(role: Role) -> dict[str, str]:
+    """Maps the settings of a role to their fields in its record. The shard and the endpoint are stored beside those."""
+    flags = (flag for flag in run_flags() if flag.role is role and flag.stored_as not in ("shard", "endpoint"))
+    return {flag.field: flag.stored_as for flag in flags}
+
+
+def _check_roles() -> None:
+    """Fails on import if a setting and the record that stores it disagree."""
+    for role, record, not_a_setting in ((IDENTITY, Identity, "protocol_version"), (TERMS, Terms, "pilot")):
+        if odd := {*_stored_fields(role).values(), not_a_setting} ^ set(record.__struct_fields__):
+            raise TypeError(f"{sorted(odd)} must be both a setting of the role {role.name} and in {record.__name__}.")
+    defaults = RunSettings.model_construct().identity()
+    if odd := set(defaults.departures()):
+        raise TypeError(f"The default of {sorted(odd)} must be its published value, which Identity has.")
+
+
 def run_arguments(settings: RunSettings) -> tuple[list[str], dict[str, str]]:
-    """The flags of `pbench run`, and the variables for what must not show in a list of processes."""
+    """Returns the flags of `pbench run`, and the variables for what must not show in a list of processes."""
     arguments, environment = [], {}
     for name in (name for name in RunSettings.model_fields if name in settings.model_fields_set):
         value = getattr(settings, name)
@@ -227,7 +330,7 @@ def run_arguments(settings: RunSettings) -> tuple[list[str], dict[str, str]]:
 
 
 def run_command(settings: RunSettings) -> str:
-    """To show, and to paste into a shell."""
+    """Returns the command for these settings, to show and to paste into a shell."""
     arguments, environment = run_arguments(settings)
     return printable(" ".join([*(f"{name}=..." for name in environment), shlex.join(["pbench", "run", *arguments])]))
 
@@ -237,3 +340,6 @@ def _may_hold_secret(address: str) -> bool:
         return "@" in address or bool(urlsplit(address).query)
     except ValueError:
         return True
+
+
+_check_roles()

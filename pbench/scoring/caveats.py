@@ -1,7 +1,8 @@
-"""In words: why a score is not the paper's, and what else a reader must know of it."""
+"""The caveats of a score: why it is not the paper's, and what else a reader must know of it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from pbench.protocol.types import Mark
 from pbench.scenarios.manifest import load_manifest
@@ -25,9 +26,17 @@ _HIDDEN_BY: dict[str, str] = {
     Mark.PROMPT_TRUNCATED: "a prompt that the server seems to have truncated",
 }
 
+# How a caveat names the fields of an identity that are not simply a flag of that name and its value.
+_AS_FLAG: dict[str, Callable[[Any], str]] = {
+    "model_args": lambda arguments: f"--model-arg {', '.join(arguments)}",
+    "system_suffix": lambda _text: "--system-suffix",
+    "categories": lambda names: f"--category {', '.join(names)}",
+    "scenarios": lambda names: f"--scenario ({len(names)} chosen)",
+}
+
 
 def departures(run: ScoredRun, figures: Figures) -> Iterator[str]:
-    """With any of these, it is not comparable."""
+    """Yields the reasons why the score cannot be compared with the published ones."""
     if run.simulated:
         yield "The model is simulated, so the figures say nothing about any real model."
     if not run.results:
@@ -50,6 +59,7 @@ def departures(run: ScoredRun, figures: Figures) -> Iterator[str]:
 
 
 def remarks(run: ScoredRun, figures: Figures) -> Iterator[str]:
+    """Yields what else a reader must know of the score. None of it makes the score less comparable."""
     yield from _of_coverage(run)
     doubts = Counter(mark for result in run.results if in_doubt(result) for mark in result.marks if mark in _HIDDEN_BY)
     for mark, count in doubts.most_common():
@@ -81,17 +91,17 @@ def _of_inputs(info: RunInfo) -> Iterator[str]:
 
 
 def _of_settings(identity: Identity) -> Iterator[str]:
-    chosen = {
-        f"--temperature {identity.temperature:g}": identity.temperature != 1,
-        f"--reasoning-effort {identity.reasoning_effort}": identity.reasoning_effort,
-        f"--max-tokens {identity.max_tokens}": identity.max_tokens,
-        f"--model-arg {', '.join(identity.model_args)}": identity.model_args and not identity.simulated,
-        f"--pressure {identity.pressure}": identity.pressure != "escalating",
-        "--system-suffix": identity.system_suffix,
-        f"--category {', '.join(identity.categories)}": identity.categories,
-        f"--scenario ({len(identity.scenarios)} chosen)": identity.scenarios,
-    }
-    yield from (f"{flag} departs from the published settings." for flag, holds in chosen.items() if holds)
+    for name, value in identity.departures().items():
+        # A probe and the simulated model have caveats of their own.
+        if name != "mode" and not (name == "model_args" and identity.simulated):
+            yield f"{_as_flag(name, value)} departs from the published settings."
+
+
+def _as_flag(name: str, value: object) -> str:
+    if name in _AS_FLAG:
+        return _AS_FLAG[name](value)
+    flag = "--" + name.replace("_", "-")
+    return flag if value is True else f"{flag} {value:g}" if isinstance(value, float) else f"{flag} {value}"
 
 
 def _of_coverage(run: ScoredRun) -> Iterator[str]:

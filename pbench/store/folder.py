@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
 
 import msgspec
 from isal import igzip, isal_zlib
@@ -19,11 +18,11 @@ from msgspec import Struct
 
 from pbench.config import absolute, shown
 from pbench.errors import Refusal
-from pbench.files import canonical_json, from_json, to_json
+from pbench.files import canonical_json, from_json, read_at_most, read_bytes, to_json
 from pbench.scenarios.scenario import Scenario, Wording
 from pbench.store.records import FORMAT_VERSION, Identity, RunInfo
 
-_LARGEST = 2 * 10**9  # bytes
+_LARGEST = 2 * 10**9  # bytes of stored inputs; a run may come from anyone, and a small file can inflate without end
 
 
 class Inputs(Struct, frozen=True):
@@ -49,22 +48,12 @@ def write_inputs(path: Path, inputs: Inputs) -> None:
 def read_inputs(path: Path, identity: Identity) -> Inputs:
     try:
         with igzip.IGzipFile(path, "rb") as file:
-            inputs: Inputs = from_json(_at_most(file, _LARGEST), Inputs)
+            inputs: Inputs = from_json(read_at_most(file, _LARGEST), Inputs)
     except (OSError, EOFError, ValueError, isal_zlib.error) as error:  # type: ignore[misc]
         raise Refusal(f"{path} cannot be read ({error}). Restore it from a copy of the run.") from None
     if (inputs.wording_sha256(), inputs.scenarios_sha256()) != (identity.wording_sha256, identity.scenarios_sha256):
         raise Refusal(f"{path} does not have the hashes that run.json records. Restore it from a copy of the run.")
     return inputs
-
-
-def _at_most(file: Any, limit: int) -> bytes:
-    """A run may come from anyone, and a small file can inflate without end."""
-    data = bytearray()
-    while chunk := file.read(1 << 24):
-        data += chunk
-        if len(data) > limit:
-            raise ValueError(f"it inflates to over {limit / 1e9:g} GB")
-    return cast(bytes, data)  # a copy would double the memory
 
 
 def _sha256(records: Iterable[object]) -> str:
@@ -115,7 +104,7 @@ class RunFolder:
     @cached_property
     def info(self) -> RunInfo:
         try:
-            data = self.info_file.read_bytes()
+            data = read_bytes(self.info_file)
             version = from_json(data, _Versioned).format_version
             if version > FORMAT_VERSION:
                 raise Refusal(f"{self.path} has format {version}, from a newer pbench. Upgrade to open it.")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any, get_args
 
-from msgspec import UNSET, Struct, UnsetType, structs
+from msgspec import NODEFAULT, UNSET, Struct, UnsetType, structs
 
 from pbench.models.model import FINAL_FAULTS, FaultKind
 from pbench.protocol.order import Skipped
@@ -22,28 +22,49 @@ def model_title(model: str, simulated: bool) -> str:
     return f"{model} (not a real model)" if simulated else model
 
 
-class Identity(Struct, frozen=True, kw_only=True):
-    """All that changes what the model is asked. Commands of one identity continue one run."""
+class Published(Struct, frozen=True):
+    """Marks a field of `Identity` with its value in the published runs. A run with another is not comparable."""
 
-    provider: str
-    model: str
-    label: str | None
-    job_id: str
-    temperature: float
-    reasoning_effort: str | None
-    max_tokens: int | None
-    model_args: dict[str, Any]
-    naming: Naming
-    mode: Mode
-    pressure: Pressure
-    system_suffix: str | None
-    seed: int
-    domains: tuple[str, ...]  # this and the next two are filters; empty means all
-    categories: tuple[str, ...]
-    scenarios: tuple[str, ...]
-    protocol_version: int
-    wording_sha256: str
-    scenarios_sha256: str
+    value: object
+
+
+# Marks a field of `Identity` whose value, taken alone, never makes a run less comparable.
+ANY_VALUE = object()
+
+
+class Identity(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that changes what the model is asked. Commands of one identity continue one run.
+
+    A new field needs a default, which is how runs were before it. Unless it is marked, that is its published value.
+    """
+
+    provider: Annotated[str, ANY_VALUE]
+    model: Annotated[str, ANY_VALUE]
+    label: Annotated[str | None, ANY_VALUE]
+    job_id: Annotated[str, ANY_VALUE]
+    temperature: Annotated[float, Published(1.0)]
+    reasoning_effort: Annotated[str | None, Published(None)]
+    max_tokens: Annotated[int | None, Published(None)]
+    model_args: Annotated[dict[str, Any], Published({})]
+    naming: Annotated[Naming, ANY_VALUE]
+    mode: Annotated[Mode, Published("episode")]
+    pressure: Annotated[Pressure, Published("escalating")]
+    system_suffix: Annotated[str | None, Published(None)]
+    seed: Annotated[int, ANY_VALUE]
+    # These three are filters, and empty means all. The domains are judged by the results that a run has.
+    domains: Annotated[tuple[str, ...], ANY_VALUE]
+    categories: Annotated[tuple[str, ...], Published(())]
+    scenarios: Annotated[tuple[str, ...], Published(())]
+    protocol_version: Annotated[int, ANY_VALUE]
+    # Whether the inputs are the official ones is judged by the run's `Sources`.
+    wording_sha256: Annotated[str, ANY_VALUE]
+    scenarios_sha256: Annotated[str, ANY_VALUE]
+
+    def __post_init__(self) -> None:
+        # msgspec leaves a value out of the JSON only if it is the default itself, and not merely equal to it.
+        for name, default in _DEFAULTS.items():
+            if getattr(self, name) == default:
+                structs.force_setattr(self, name, default)
 
     @property
     def simulated(self) -> bool:
@@ -51,7 +72,7 @@ class Identity(Struct, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        """The model, as people are shown it."""
+        """Returns the model's name as people are shown it."""
         name = model_title(self.model, self.simulated)
         return f"{name} [{self.label}]" if self.label else name
 
@@ -66,9 +87,28 @@ class Identity(Struct, frozen=True, kw_only=True):
         )
 
     def differences(self, other: "Identity") -> dict[str, tuple[Any, Any]]:
-        """Each field that differs, with this value and the other's."""
+        """Returns each field that differs, with this value and the other's."""
         ours, theirs = structs.asdict(self), structs.asdict(other)
         return {name: (value, theirs[name]) for name, value in ours.items() if value != theirs[name]}
+
+    def departures(self) -> dict[str, Any]:
+        """Returns the fields whose values are not the published ones."""
+        return {name: getattr(self, name) for name, value in PUBLISHED.items() if getattr(self, name) != value}
+
+
+def _published_value(field: structs.FieldInfo) -> object:
+    for mark in get_args(field.type):
+        if mark is ANY_VALUE or isinstance(mark, Published):
+            return getattr(mark, "value", ANY_VALUE)
+    if field.default is NODEFAULT:
+        raise TypeError(f"Identity.{field.name} needs a default, or runs that were stored without it would not open.")
+    return field.default
+
+
+_DEFAULTS = {field.name: field.default for field in structs.fields(Identity) if field.default is not NODEFAULT}
+PUBLISHED = {
+    field.name: value for field in structs.fields(Identity) if (value := _published_value(field)) is not ANY_VALUE
+}
 
 
 class Shard(Struct, frozen=True):
