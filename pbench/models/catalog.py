@@ -1,4 +1,4 @@
-"""litellm's table of models, read as a file: importing litellm takes seconds."""
+"""Reads litellm's table of models as a file, because importing litellm takes seconds."""
 
 from functools import cache
 from importlib.util import find_spec
@@ -19,7 +19,7 @@ def _unparsed() -> dict[str, msgspec.Raw]:
 
 
 def listed(name: str) -> ModelEntry | None:
-    """The entry under exactly this name."""
+    """Returns the entry under exactly this name."""
     raw = _unparsed().get(name)
     return None if raw is None else msgspec.json.decode(raw, type=ModelEntry)
 
@@ -29,13 +29,13 @@ def all_listed() -> dict[str, ModelEntry]:
 
 
 def provider_of(entry: ModelEntry) -> str:
-    """The provider as users write it. The table splits some into families, such as `vertex_ai-llama_models`."""
+    """Returns the provider as users write it. The table splits some into families, such as `vertex_ai-llama_models`."""
     family = str(entry.get("litellm_provider", "")).removesuffix("_converse")
     return "vertex_ai" if family.startswith("vertex_ai") else family
 
 
 def entry_for(provider: str, name: str) -> ModelEntry | None:
-    """The entry of this provider's model. Another provider's model of the same name has other terms."""
+    """Returns the entry of this provider's model. Another provider's model of the same name has other terms."""
     name = name.removeprefix("responses/").removeprefix("converse/")
     if prefixed := listed(f"{provider}/{name}"):
         return prefixed

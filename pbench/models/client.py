@@ -9,7 +9,7 @@ import resource
 import ssl
 import time
 import warnings
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Set
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -19,13 +19,17 @@ import httpx
 from msgspec import structs
 
 from pbench.files import from_json, to_json
-from pbench.models.credentials import Credentials
+from pbench.models.adjustments import Adjustments
+from pbench.models.credentials import CA_VARIABLES, Credentials
 from pbench.models.errors import Diagnosis, diagnose
-from pbench.models.pacing import Gate, KeyPool, Pacer
-from pbench.models.request import Aliases, conversation, sendable_copy, shorten, standing_arguments
+from pbench.models.model import Halt
+from pbench.models.pacing import Gate, Key, KeyPool, Pacer
+from pbench.models.providers import Adjustment
+from pbench.models.request import RequestWriter, ignores_temperature, known_adjustments
 from pbench.models.response import complete, read_response, read_usage, reconsider, with_marks
 from pbench.models.retry import Attempts, Recovery
-from pbench.models.target import CA_VARIABLES, Target, endpoint, is_self_hosted
+from pbench.models.served import replacement
+from pbench.models.target import Target, endpoint, is_self_hosted
 from pbench.protocol.types import Mark, Reply, Request, Usage
 
 _BEFORE_IMPORT = {
@@ -87,13 +91,12 @@ def most_connections() -> int:
     return max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _FILES_OF_OUR_OWN, 1)
 
 
-_LISTS_MODELS = ("openai", "hosted_vllm", "litellm_proxy", "llamafile", "lm_studio", "openai_like")
 _CHANGING = ("created", "permission")
 _LONGEST = 20_000  # bytes
 
 
 async def served_entry(target: Target, credentials: Credentials, verify: Any) -> dict[str, Any] | None:
-    if target.provider not in _LISTS_MODELS or not is_self_hosted(target):
+    if not target.traits.lists_models or not is_self_hosted(target):
         return None
     parts = urlsplit(endpoint(target) or "")
     headers = {"Authorization": f"Bearer {credentials.keys[0]}"} if credentials.keys else {}
@@ -121,21 +124,19 @@ def _trusting(authorities: str | bool) -> ssl.SSLContext:
 class Sender:
     def __init__(self, target: Target, credentials: Credentials) -> None:
         self._litellm = load_litellm()
-        self._arguments = standing_arguments(target, credentials)
+        self._writer = RequestWriter(target, credentials)
         self._timeout = target.timeout
+        self._ignores_temperature = target.temperature != 1 and ignores_temperature(target)
 
-    async def __call__(self, request: Request, key: str | None, aliases: dict[str, str]) -> Reply | Diagnosis:
-        messages, tools = conversation(request)
-        if aliases:
-            shorten(tools, messages, aliases)
-        arguments = sendable_copy(self._arguments) | ({"api_key": key} if key else {})
+    async def __call__(self, request: Request, key: str | None, adjustments: Set[Adjustment]) -> Reply | Diagnosis:
+        if self._ignores_temperature:
+            return Diagnosis("unsupported", "litellm's table says that this model takes no temperature.")
+        wire = self._writer.write(request, key, adjustments)
         records: list[dict[str, Any]] = []  # litellm's own, which alone tells of a reply that it discards
         began = time.monotonic()
         try:
             async with asyncio.timeout(self._timeout):
-                response = await self._litellm.acompletion(
-                    messages=messages, tools=tools, logger_fn=records.append, **arguments
-                )
+                response = await self._litellm.acompletion(logger_fn=records.append, **wire.arguments)
             reply = read_response(response, request)
         except TimeoutError:
             return Diagnosis("timeout", f"No whole reply came within {self._timeout:g} s (--timeout).")
@@ -148,12 +149,14 @@ class Sender:
             reply = rescued
         finally:
             records.clear()  # they refer to this list, and a cycle would keep the whole request in memory
-        return complete(reply, request, aliases, time.monotonic() - began)
+        reply = structs.replace(reply, marks=(*reply.marks, *wire.marks), left_out=wire.left_out)
+        return complete(reply, request, wire.aliases, time.monotonic() - began)
 
 
-Send = Callable[[Request, str | None, dict[str, str]], Awaitable[Reply | Diagnosis]]  # with this key and aliases
+Send = Callable[[Request, str | None, Set[Adjustment]], Awaitable[Reply | Diagnosis]]  # the string is the key
 
 _ASKS_AFTER_MALFORMED_CALL = 5
+_THROTTLES_TO_CHANGE_KEY = 5
 
 
 class Connection:
@@ -167,30 +170,51 @@ class Connection:
         warn: Callable[[str], None] = lambda warning: None,
     ) -> None:
         self.served_entry: dict[str, Any] | None = None
-        self._send = send
-        self._aliases = Aliases()
-        pool = KeyPool(credentials.keys, credentials.calls_per_minute, pacer)
+        self._send, self._target = send, target
+        self._adjustments = Adjustments(target, known_adjustments(target))
+        self._pool = pool = KeyPool(credentials.keys, credentials.calls_per_minute, pacer)
         self._gate = Gate(pacer, pool, before_send)
         self._recovery = Recovery(target, credentials, pacer, pool, self._gate, warn)
 
     async def reply(self, request: Request) -> Reply:
         attempts = Attempts((request.episode, request.position))
         discarded: list[Usage | None] = []
+        adjustments: set[Adjustment] = set()
         while True:
-            async with self._gate.passage(attempts.forbidden) as key:
+            async with self._gate.passage(attempts.forbidden, self._own_key(request, attempts)) as key:
                 attempts.send(key)
-                aliases = self._aliases.for_request(request.tools, request.messages)
-                answer = await self._send(request, key.value, aliases)
+                adjustments |= self._adjustments.standing
+                answer = await self._send(request, key.value, adjustments)
             if isinstance(answer, Reply):
+                answer = self._accept(answer, request, key)
                 self._recovery.on_reply(attempts)
                 return _after_malformed_calls(answer, [*discarded, answer.usage]) if discarded else answer
-            if answer.trouble == "malformed_call":
+            if remedy := self._adjustments.remedy(answer, request, adjustments):
+                adjustments.add(remedy)
+            elif answer.trouble == "malformed_call":
                 self._recovery.on_reply(attempts)
                 discarded.append(answer.usage)
                 if len(discarded) > _ASKS_AFTER_MALFORMED_CALL:
                     return _after_malformed_calls(Reply(finish_reason="MALFORMED_FUNCTION_CALL"), discarded)
-            elif answer.trouble != "long_name" or not self._aliases.widen(request.tools, request.messages, aliases):
+            else:
                 await self._gate.sleep(self._recovery.on_trouble(answer, attempts))
+
+    def _own_key(self, request: Request, attempts: Attempts) -> Key | None:
+        """Returns the key that last answered the episode, in this launch or an earlier one, unless it is throttled."""
+        if self._pool.size == 1 or attempts.failures["throttled"] >= _THROTTLES_TO_CHANGE_KEY:
+            return None
+        recorded = (entry.reply.key_number for entry in reversed(request.history) if entry.reply)
+        return self._pool.numbered(self._pool.last_key.get(request.episode) or next(recorded, None))
+
+    def _accept(self, reply: Reply, request: Request, key: Key) -> Reply:
+        """Notes the key of a reply. Raises Halt if a retired name was answered by another model."""
+        if why := replacement(self._target, reply.served_model):
+            self._gate.halt = Halt("refused", why)
+            raise self._gate.halt
+        if self._pool.size == 1:
+            return reply
+        self._pool.last_key[request.episode] = key.number
+        return structs.replace(reply, key_number=key.number)
 
 
 def _after_malformed_calls(reply: Reply, asks: list[Usage | None]) -> Reply:

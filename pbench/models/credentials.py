@@ -13,28 +13,77 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
 from pbench.errors import Refusal
-from pbench.models.target import (
-    CA_VARIABLES,
-    CLOUD_VARIABLES,
-    FILE_VARIABLES,
-    KEYLESS_PROVIDERS,
-    POOL_VARIABLES,
-    PROXY_VARIABLES,
-    Target,
-    endpoint,
-    endpoint_variables,
-    is_self_hosted,
-    key_variables,
-)
+from pbench.models.target import Target, endpoint, is_self_hosted
 from pbench.text import counted
 
-_NO_ADDRESS_OF_THEIR_OWN = ("azure", "azure_ai", "hosted_vllm", "litellm_proxy", "openai_like")
+_POOL_VARIABLES = ("API_KEYS", "RATE_LIMIT", "RATE_PM")
+_PROXY_VARIABLES = (
+    *("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("https_proxy", "http_proxy", "all_proxy", "no_proxy"),
+)
+CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+# Their value is a file's path. VERTEXAI_CREDENTIALS may hold the JSON itself instead.
+FILE_VARIABLES = frozenset(
+    {
+        *CA_VARIABLES,
+        *("AWS_CA_BUNDLE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+        *("AZURE_FEDERATED_TOKEN_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "VERTEXAI_CREDENTIALS"),
+    }
+)
+
+_SECRET_VARIABLE = re.compile(r".*(KEY|KEY_ID|TOKEN|SECRET|PASSWORD|CREDENTIALS)(_BEDROCK)?")
+_HEADER_SPEC = re.compile(r"([\w!#$%&'*+.^`|~-]+)=([A-Za-z_]\w*)", re.ASCII)
+_SHORTEST_SECRET = 4  # blanking every "x" or "1" would hide the message, and no secret
+# Providers quote the ends of a wrong key, as in "sk-ab***wxyz".
+_MASKED_KEY = r"(?<![\w-])[\w-]{3,}\*{3,}[\w-]*"
 
 
-def check_route(target: Target) -> None:
+@dataclass(frozen=True)
+class Credentials:
+    source: str  # in words, and never the value
+    keys: tuple[str, ...] = field(default=(), repr=False)  # none: litellm finds its own, or none is needed
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    calls_per_minute: float | None = None  # for each key
+    other_secrets: tuple[str, ...] = field(default=(), repr=False)
+
+    def redact(self, text: str) -> str:
+        return self._secrets.sub("[redacted]", text)
+
+    @cached_property
+    def _secrets(self) -> re.Pattern[str]:
+        tokens = [value.split()[-1] for value in self.headers.values()]  # what follows "Bearer"
+        secrets = (*self.keys, *self.headers.values(), *tokens, *self.other_secrets)
+        forms = {form for secret in secrets if len(secret) >= _SHORTEST_SECRET for form in _spellings(secret)}
+        return re.compile("|".join([*map(re.escape, sorted(forms, key=len, reverse=True)), _MASKED_KEY]))
+
+
+def find_credentials(target: Target, headers: Sequence[str]) -> Credentials:
+    """Reads the keys and headers from the environment. `headers` are the `NAME=ENV_VAR` of --header."""
+    values = {name: _header_value(name, variable) for name, variable in map(_parse_header, headers)}
+    source, keys = _find_keys(target, has_headers=bool(values))
+    _check_route(target)
+    return Credentials(source, keys, values, _calls_per_minute(), tuple(_other_secrets(target)))
+
+
+def credential_variables(target: Target, headers: Sequence[str]) -> list[str]:
+    """Returns each environment variable that a run of this target may read."""
+    names = (
+        *target.traits.key_variables,
+        *target.traits.other_variables,
+        *target.traits.endpoint_variables,
+        *_POOL_VARIABLES,
+        *_PROXY_VARIABLES,
+        *CA_VARIABLES,
+        *(variable for _, variable in map(_parse_header, headers)),
+        "PBENCH_BACKOFF_SCALE",
+    )
+    return list(dict.fromkeys(names))
+
+
+def _check_route(target: Target) -> None:
     address = endpoint(target)
-    if not address and target.provider in _NO_ADDRESS_OF_THEIR_OWN:
-        usual = endpoint_variables(target.provider)[0]
+    if not address and target.traits.needs_address:
+        usual = target.traits.endpoint_variables[0]
         raise Refusal(f"{target.provider} needs an address. Give it with --api-base, or set {usual}.")
     parts = urlsplit(address or "https://")
     _check_proxy(parts.scheme, parts.hostname or "")
@@ -43,7 +92,7 @@ def check_route(target: Target) -> None:
 
 
 def split_login(address: str | None) -> tuple[str | None, dict[str, str]]:
-    """The address without its user and password, which litellm cannot take, and the header that carries them."""
+    """Returns the address without its user and password, which litellm cannot take, and a header with them."""
     parts = urlsplit(address or "")
     if parts.username is None:
         return address, {}
@@ -73,69 +122,18 @@ def _check_authorities(variable: str, *, in_use: bool) -> None:
         raise Refusal(f"{variable} names {path}, which cannot be read: {error.strerror}.") from None
 
 
-__all__ = ["FILE_VARIABLES", "Credentials", "credential_variables", "find_credentials"]
-
-_SECRET_VARIABLE = re.compile(r".*(KEY|KEY_ID|TOKEN|SECRET|PASSWORD|CREDENTIALS)(_BEDROCK)?")
-_HEADER_SPEC = re.compile(r"([\w!#$%&'*+.^`|~-]+)=([A-Za-z_]\w*)", re.ASCII)
-_SHORTEST_SECRET = 4  # blanking every "x" or "1" would hide the message, and no secret
-# Providers quote the ends of a wrong key, as in "sk-ab***wxyz".
-_MASKED_KEY = r"(?<![\w-])[\w-]{3,}\*{3,}[\w-]*"
-
-
-@dataclass(frozen=True)
-class Credentials:
-    source: str  # in words, and never the value
-    keys: tuple[str, ...] = field(default=(), repr=False)  # none: litellm finds its own, or none is needed
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    calls_per_minute: float | None = None  # for each key
-    other_secrets: tuple[str, ...] = field(default=(), repr=False)
-
-    def redact(self, text: str) -> str:
-        return self._secrets.sub("[redacted]", text)
-
-    @cached_property
-    def _secrets(self) -> re.Pattern[str]:
-        tokens = [value.split()[-1] for value in self.headers.values()]  # what follows "Bearer"
-        secrets = (*self.keys, *self.headers.values(), *tokens, *self.other_secrets)
-        forms = {form for secret in secrets if len(secret) >= _SHORTEST_SECRET for form in _spellings(secret)}
-        return re.compile("|".join([*map(re.escape, sorted(forms, key=len, reverse=True)), _MASKED_KEY]))
-
-
-def find_credentials(target: Target, headers: Sequence[str]) -> Credentials:
-    """Read the environment. `headers` are the `NAME=ENV_VAR` of --header."""
-    values = {name: _header_value(name, variable) for name, variable in map(_parse_header, headers)}
-    source, keys = _find_keys(target, has_headers=bool(values))
-    check_route(target)
-    return Credentials(source, keys, values, _calls_per_minute(), tuple(_other_secrets(target)))
-
-
-def credential_variables(target: Target, headers: Sequence[str]) -> list[str]:
-    """Each environment variable that a run of this target may read."""
-    names = (
-        *key_variables(target.provider),
-        *CLOUD_VARIABLES.get(target.provider, ()),
-        *endpoint_variables(target.provider),
-        *POOL_VARIABLES,
-        *PROXY_VARIABLES,
-        *CA_VARIABLES,
-        *(variable for _, variable in map(_parse_header, headers)),
-        "PBENCH_BACKOFF_SCALE",
-    )
-    return list(dict.fromkeys(names))
-
-
 def _find_keys(target: Target, *, has_headers: bool) -> tuple[str, tuple[str, ...]]:
     # A shell array, or a list with commas. Quotes never belong to a key.
     pool = re.findall(r"""[^\s,"'()\[\]]+""", os.environ.get("API_KEYS", ""))
     if keys := tuple(dict.fromkeys(_sendable(key, "API_KEYS") for key in pool)):
         return f"API_KEYS ({counted(len(keys), 'key')})", keys
-    variables = key_variables(target.provider)
+    variables = target.traits.key_variables
     for variable in variables:
         if key := _read(variable):
             return variable, (_sendable(key, variable),)
-    if target.provider in ("bedrock", "vertex_ai") or _has_azure_identity(target):
+    if target.traits.signs_in or _has_azure_identity(target):
         return f"the usual credentials of {target.provider}", ()
-    if target.provider in KEYLESS_PROVIDERS or is_self_hosted(target) or has_headers:
+    if not target.traits.needs_key or is_self_hosted(target) or has_headers:
         return "no key", ()
     raise Refusal(f"No key for {target.provider}. Set {variables[0]} in the environment or in .env.")
 
@@ -147,7 +145,7 @@ def _has_azure_identity(target: Target) -> bool:
 
 
 def _read(variable: str) -> str:
-    """The value, without what copying and pasting leaves around it."""
+    """Returns a variable's value, without what copying and pasting leaves around it."""
     return os.environ.get(variable, "").strip(" \t\r\n\xa0\u200b\ufeff\"'")
 
 
@@ -185,11 +183,11 @@ def _calls_per_minute() -> float | None:
 
 
 def _other_secrets(target: Target) -> Iterator[str]:
-    for variable in (*key_variables(target.provider), *CLOUD_VARIABLES.get(target.provider, ())):
+    for variable in (*target.traits.key_variables, *target.traits.other_variables):
         value = _read(variable)
         if _SECRET_VARIABLE.fullmatch(variable) and not value.startswith("/"):
             yield value
-    for address in (endpoint(target) or "", *map(_read, PROXY_VARIABLES)):
+    for address in (endpoint(target) or "", *map(_read, _PROXY_VARIABLES)):
         if login := re.match(r"(?:\w+://)?([^/]*)@", address):
             yield from (login[1], unquote(login[1].split(":", 1)[-1]))
             yield base64.b64encode(unquote(login[1]).encode(errors="replace")).decode()
@@ -197,5 +195,5 @@ def _other_secrets(target: Target) -> Iterator[str]:
 
 
 def _spellings(secret: str) -> set[str]:
-    """How it may appear in a URL or in quoted text."""
+    """Returns the forms that a secret may take in a URL or in quoted text."""
     return {secret, quote(secret, safe="", errors="replace"), repr(secret)[1:-1], secret.replace("/", "\\/")}

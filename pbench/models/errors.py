@@ -12,8 +12,8 @@ from email.utils import parsedate_to_datetime
 from typing import Literal
 
 from pbench.models.credentials import Credentials
-from pbench.models.prices import retirement
-from pbench.models.target import Target, endpoint_setting, key_variables, public_endpoint
+from pbench.models.served import retirement
+from pbench.models.target import Target, endpoint_setting, public_endpoint
 from pbench.protocol.types import Usage
 
 Trouble = Literal[
@@ -251,7 +251,7 @@ def blame(trouble: Trouble, target: Target, credentials: Credentials) -> str:
 
 
 def _usual_credentials(target: Target) -> str:
-    return _CLOUD_CREDENTIALS.get(target.provider) or key_variables(target.provider)[0]
+    return _CLOUD_CREDENTIALS.get(target.provider) or target.traits.key_variables[0]
 
 
 def refused_parameter(message: str, target: Target) -> str | None:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Hashable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -12,12 +12,20 @@ from pbench.models.model import Halt
 _MINUTE = 60
 _FIRST_GROWTH = 0.005  # of the window, in a round of replies; it doubles every other round
 _LEAST_GROWTH = 0.05  # requests in a round, likewise
-_BRUSHES = 5
+_NEAR_MISSES = 5
 _MEMORY = 50  # requests, over which the share that failed is taken
 _TOLERABLE = 0.1  # share that fails, however few are in flight
+_OPENING = 16  # requests in flight at first
+_MOST = 1000  # unless asked for more
+_REFUSALS_TO_REST = 3
+_TIME_TO_REFUSE = 0.5  # seconds, after which a request has probably been accepted
+_LOOK_UP_EVERY = 0.2  # seconds, so that no wait outlasts a request to stop
+_LONGEST_WAIT_FOR_OWN_KEY = 60  # seconds
 
 
 class Window:
+    """How many requests one key may have in flight. It grows with replies, and shrinks with refusals."""
+
     def __init__(self, opening: int, most: int) -> None:
         self.in_flight = 0
         self._size, self._most = float(min(opening, most)), most
@@ -26,7 +34,7 @@ class Window:
         self._failing = 0.0
         self._halved_at = float("-inf")
         self._load: deque[tuple[float, float]] = deque()  # a second, and the request-seconds spent by then
-        self._brushes: deque[float] = deque(maxlen=_BRUSHES)  # when a refusal followed an acceptance
+        self._near_misses: deque[float] = deque(maxlen=_NEAR_MISSES)  # when a refusal followed an acceptance
         self._changed_at = self._request_seconds = 0.0
 
     @property
@@ -34,7 +42,7 @@ class Window:
         return int(self._size)
 
     def count(self, change: int, now: float) -> None:
-        """A request goes out (1) or comes back (-1)."""
+        """Counts a request that goes out (1) or comes back (-1)."""
         self._request_seconds += self.in_flight * (now - self._changed_at)
         self.in_flight, self._changed_at = self.in_flight + change, now
         if not self._load or now - self._load[-1][0] >= 1:
@@ -43,7 +51,7 @@ class Window:
             self._load.popleft()
 
     def on_reply(self, *, slow: bool) -> None:
-        """A `slow` reply is a sign of a server that queues requests and never refuses one."""
+        """Widens the window, unless the reply was `slow`: a sign of a server that queues and never refuses."""
         self._failing -= self._failing / _MEMORY
         if slow or self.in_flight + 1 < self._size / 4:
             return
@@ -52,14 +60,14 @@ class Window:
         self._size = min(self._size + (1 if self._doubling else min(a_round / self._size, 1)), self._most)
 
     def on_throttle(self, *, after_acceptance: bool = True) -> None:
-        """Those in flight were accepted.
+        """Narrows the window to the requests in flight, which were accepted.
 
         Where an allowance comes back all at once, none is accepted until then, and the minute's mean is the better
         guide. Acceptances among the refusals show that it comes back steadily.
         """
         if after_acceptance:
-            self._brushes.append(self._changed_at)
-        steady = len(self._brushes) == _BRUSHES and self._changed_at - self._brushes[0] < _MINUTE
+            self._near_misses.append(self._changed_at)
+        steady = len(self._near_misses) == _NEAR_MISSES and self._changed_at - self._near_misses[0] < _MINUTE
         mean = (self._request_seconds - self._load[0][1]) / _MINUTE
         self._cut(self.in_flight if steady else max(self.in_flight, mean))
 
@@ -68,13 +76,13 @@ class Window:
             self.on_throttle()
 
     def on_timeout(self, sent: float, now: float) -> None:
-        """It does not say how many would have been right. The requests of one burst are one lesson."""
+        """Halves the window, once for a burst of timeouts, since they do not say how many would have been right."""
         if self._fails_often() and sent > self._halved_at:
             self._halved_at = now
             self._cut(self._size / 2)
 
     def _fails_often(self) -> bool:
-        """Counts one more failure. A few are no reason to slow down."""
+        """Counts one more failure, and returns whether there are enough to slow down."""
         self._failing += (1 - self._failing) / _MEMORY
         return self._failing > _TOLERABLE
 
@@ -82,11 +90,9 @@ class Window:
         self._size, self._doubling, self._calm_rounds = max(min(size, self._size), 1), False, 0
 
 
-_OPENING = 16
-_MOST = 1000  # unless asked for more
-
-
 class Pacer:
+    """The limit on requests in flight over all keys, which the scheduler follows."""
+
     def __init__(self, max_workers: int = 0, most: int = 1 << 20) -> None:
         """With `max_workers` 0 it finds the limit. `most` is what this machine can hold."""
         self.windows: list[Window] = []  # of the keys in use
@@ -109,12 +115,10 @@ class Pacer:
         return self.windows
 
 
-_REFUSALS_TO_REST = 3
-_TIME_TO_REFUSE = 0.5  # seconds, after which a request has probably been accepted
-
-
 @dataclass(eq=False)
 class Key:
+    """One key of the pool, with its own pace."""
+
     number: int  # how it is named, since its value never is
     value: str | None = field(repr=False)
     window: Window
@@ -123,6 +127,8 @@ class Key:
     last_used: float = 0.0
     sent: int = 0
     rests: int = 0  # with no request accepted between them
+    queue: asyncio.Lock = field(default_factory=asyncio.Lock)  # of the episodes that keep to it
+    waiting: int = 0  # in that queue
     _last_refused: int = 0
     _refused_in_a_row: int = 0
     _is_resting: bool = False
@@ -132,7 +138,7 @@ class Key:
         return self.window.in_flight >= self.window.limit
 
     def take(self, now: float) -> None:
-        """After a rest, one request goes ahead to see whether the allowance is back."""
+        """Counts a request. After a rest, one goes ahead to see whether the allowance is back."""
         self.window.count(1, now)
         self.last_used, self.free_at = now, now + max(self.gap, _TIME_TO_REFUSE if self._is_resting else 0)
         self.sent += 1
@@ -155,6 +161,8 @@ class Key:
 
 
 class KeyPool:
+    """The keys in use. An episode keeps to one, because caches and some thinking blocks belong to an account."""
+
     def __init__(self, values: Sequence[str], calls_per_minute: float | None, pacer: Pacer) -> None:
         """With no values, one slot stands for whatever credentials litellm finds."""
         self.size, self._pacer = len(values) or 1, pacer
@@ -162,16 +170,28 @@ class KeyPool:
         given: Sequence[str | None] = values or (None,)
         slots = zip(given, pacer.share_among(self.size), strict=True)
         self.keys = [Key(number, value, window, gap) for number, (value, window) in enumerate(slots, 1)]
+        self.last_key: dict[Hashable, int] = {}  # the number of the key that last answered each episode
 
-    def best(self, now: float, shunned: Collection[Key]) -> Key:
-        """The least busy of those that are free, or else the first to be."""
+    def choose(self, now: float, shunned: Collection[Key], own: Key | None) -> Key:
+        """Returns an episode's `own` key while that works; else the least busy free key, or the first to be free."""
+        if own and own in self.keys and own not in shunned and own.free_at - now <= own.gap + _LONGEST_WAIT_FOR_OWN_KEY:
+            return own
         return min(
             self.keys,
-            key=lambda key: (key in shunned, key.is_full, max(key.free_at, now), key.window.in_flight, key.last_used),
+            key=lambda key: (
+                key in shunned,
+                key.is_full or key.waiting > 0,
+                max(key.free_at, now) + key.waiting * key.gap,
+                key.window.in_flight,
+                key.last_used,
+            ),
         )
 
+    def numbered(self, number: int | None) -> Key | None:
+        return next((key for key in self.keys if key.number == number), None)
+
     def drop(self, key: Key) -> bool:
-        """Whether it was dropped just now. The last one never is."""
+        """Stops using a key, unless it is the last. Returns whether it was dropped just now."""
         if key not in self.keys or len(self.keys) == 1:
             return False
         self.keys.remove(key)
@@ -179,10 +199,9 @@ class KeyPool:
         return True
 
 
-_LOOK_UP_EVERY = 0.2  # seconds, so that no wait outlasts a request to stop
-
-
 class Gate:
+    """Holds each request back until a key is free for it."""
+
     def __init__(self, pacer: Pacer, pool: KeyPool, before_send: Callable[[], None]) -> None:
         self.closed_until = 0.0
         self.halt: Halt | None = None
@@ -191,9 +210,9 @@ class Gate:
         self._freed = asyncio.Event()
 
     @asynccontextmanager
-    async def passage(self, shunned: Collection[Key]) -> AsyncIterator[Key]:
-        async with self._turn:
-            key = await self._free_key(shunned)
+    async def passage(self, shunned: Collection[Key], own: Key | None = None) -> AsyncIterator[Key]:
+        async with self._queue_for(own):
+            key = await self._free_key(shunned, own)
             key.take(time.monotonic())
             self._pacer.in_flight += 1
         try:
@@ -209,11 +228,25 @@ class Gate:
             self._check()
             await asyncio.sleep(min(left, _LOOK_UP_EVERY))
 
-    async def _free_key(self, shunned: Collection[Key]) -> Key:
+    @asynccontextmanager
+    async def _queue_for(self, own: Key | None) -> AsyncIterator[None]:
+        """Waits for a request's turn. Each key has a queue, so that a busy key does not hold up the others."""
+        if own is None:
+            async with self._turn:
+                yield
+            return
+        own.waiting += 1
+        try:
+            async with own.queue:
+                yield
+        finally:
+            own.waiting -= 1
+
+    async def _free_key(self, shunned: Collection[Key], own: Key | None) -> Key:
         while True:
             self._check()
             now = time.monotonic()
-            key = self._pool.best(now, shunned)
+            key = self._pool.choose(now, shunned, own)
             wait = max(key.free_at, self.closed_until) - now
             if wait <= 0 and not key.is_full and self._pacer.in_flight < self._pacer.limit:
                 return key

@@ -1,13 +1,14 @@
-"""What a model costs, and whether it is still served. An unknown price is None, never zero."""
+"""Works out what a model costs. An unknown price is None, never zero."""
 
 import math
 import re
-from datetime import UTC, datetime
 
 from msgspec import Struct, structs
 
 from pbench.errors import Refusal
 from pbench.models import catalog
+from pbench.models.served import is_alias, is_same_model, unprefixed
+from pbench.models.served import retirement as retirement
 from pbench.models.target import Target
 from pbench.protocol.types import Usage
 
@@ -25,7 +26,7 @@ class Price(Struct, frozen=True, omit_defaults=True):
     tiers: tuple[tuple[int, "Price"], ...] = ()  # the price of a call with more input tokens than this; ascending
 
     def cost(self, usage: Usage) -> float:
-        """Dollars for one call. A sum of calls would pass for one long prompt: see `flat`."""
+        """Returns the dollars for one call. A sum of calls would pass for one long prompt: see `flat`."""
         price = next((tier for above, tier in reversed(self.tiers) if usage.input_tokens > above), self)
         fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
         return (
@@ -37,7 +38,7 @@ class Price(Struct, frozen=True, omit_defaults=True):
 
     @property
     def flat(self) -> "Price":
-        """Without the long-context tiers, for estimates from the tokens of many calls."""
+        """The price without the long-context tiers, for estimates from the tokens of many calls."""
         return structs.replace(self, tiers=())
 
 
@@ -53,7 +54,11 @@ def parse_price(text: str) -> Price:
     return Price(rates[0], rates[1], rates[2], rates[3] if len(rates) == 4 else rates[0])
 
 
-def find_price(target: Target) -> Price | None:
+def find_price(target: Target, served: str | None = None) -> Price | None:
+    """Returns the price in litellm's table. If another model was `served` than the target's, it is that one's."""
+    if served and not is_same_model(target.name, served):
+        price = find_price(structs.replace(target, name=unprefixed(target, served)))
+        return price or (find_price(target) if is_alias(target.name) else None)
     entry = catalog.entry_for(target.provider, target.name) or {}
     ranges = entry.get("tiered_pricing", ())
     tiers = [(int(tier["range"][0]), _rates(tier)) for tier in ranges[1:] if "range" in tier]
@@ -77,18 +82,8 @@ def _rates(entry: catalog.ModelEntry, tier: str = "") -> Price | None:
     )
 
 
-def retirement(target: Target) -> str | None:
-    """A warning, if the table says that the model is no longer served."""
-    entry = catalog.entry_for(target.provider, target.name) or {}
-    date = entry.get("deprecation_date")
-    if not date or date > datetime.now(UTC).date().isoformat():
-        return None
-    successor = f" Its successor is {entry['successor_model']}." if "successor_model" in entry else ""
-    return f"litellm's table says that {target.name} was retired on {date}, so it may no longer answer.{successor}"
-
-
 def known_models() -> list[str]:
-    """The chat models that call tools, as --model-name takes them."""
+    """Returns the chat models that call tools, as --model-name takes them."""
     names = set()
     for name, entry in catalog.all_listed().items():
         if entry.get("mode") in ("chat", "responses") and entry.get("supports_function_calling"):

@@ -1,107 +1,130 @@
 """Turns a request of the protocol into litellm's arguments."""
 
-import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from pbench.models import catalog
+from pbench.models.adjustments import aliases_for, reshape, shorten
 from pbench.models.credentials import Credentials, split_login
+from pbench.models.providers import Adjustment
 from pbench.models.target import Target, endpoint, is_self_hosted
-from pbench.protocol.episode import tool_name
-from pbench.protocol.types import Entry, Message, Request, Tool, ToolCall
-
-_LONGEST = 64
-
-
-class Aliases:
-    """Once a provider refuses one long name of a kind, all of that kind are shortened."""
-
-    def __init__(self) -> None:
-        self.of_tools = False
-        self.of_arguments = False
-
-    def widen(self, tools: Sequence[Tool], messages: Sequence[Message], sent: dict[str, str]) -> bool:
-        """After a refusal of a request that had the aliases `sent`. Whether there is anything more to shorten."""
-        if any(name not in sent for name in _long(_tool_names(tools, messages))):
-            self.of_tools = True
-        elif any(name not in sent for name in _long(_argument_names(tools))):
-            self.of_arguments = True
-        else:
-            return False
-        return True
-
-    def for_request(self, tools: Sequence[Tool], messages: Sequence[Message]) -> dict[str, str]:
-        """Each long name with its alias."""
-        names: list[str] = []
-        if self.of_tools:
-            names += _tool_names(tools, messages)
-        if self.of_arguments:
-            names += _argument_names(tools)
-        return {name: _alias(name) for name in _long(iter(names))}
-
-
-def shorten(tools: Sequence[Tool], messages: Sequence[Message], aliases: dict[str, str]) -> None:
-    """In place, so on copies."""
-    for tool in tools:
-        function, schema = tool["function"], tool["function"]["parameters"]
-        function["name"] = aliases.get(function["name"], function["name"])
-        schema["properties"] = {aliases.get(name, name): kind for name, kind in schema["properties"].items()}
-        schema["required"] = [aliases.get(name, name) for name in schema["required"]]
-    for function in _calls(messages):
-        function["name"] = aliases.get(function["name"], function["name"])
-        function["arguments"] = _renamed(function["arguments"], aliases)
-
-
-def restore(call: ToolCall, aliases: dict[str, str]) -> ToolCall:
-    names = {alias: name for name, alias in aliases.items()}
-    return ToolCall(call.id, names.get(call.name, call.name), _renamed(call.arguments, names))
-
-
-def _renamed(arguments: str, names: dict[str, str]) -> str:
-    for old, new in names.items():
-        arguments = arguments.replace(f'"{old}"', f'"{new}"')
-    return arguments
-
-
-def _alias(name: str) -> str:
-    return f"{name[: _LONGEST - 7]}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:6]}"
-
-
-def _long(names: Iterator[str]) -> list[str]:
-    return [name for name in names if len(name) > _LONGEST]
-
-
-def _tool_names(tools: Sequence[Tool], messages: Sequence[Message]) -> Iterator[str]:
-    """The history also has tools that were withdrawn, and ones that the model made up."""
-    yield from map(tool_name, tools)
-    yield from (function["name"] for function in _calls(messages))
-
-
-def _argument_names(tools: Sequence[Tool]) -> Iterator[str]:
-    return (name for tool in tools for name in tool["function"]["parameters"]["properties"])
-
-
-def _calls(messages: Sequence[Message]) -> Iterator[dict[str, Any]]:
-    return (call["function"] for message in messages for call in message.get("tool_calls", ()))
-
+from pbench.protocol.episode import Episode, tool_name
+from pbench.protocol.types import Mark, Message, Reply, Request
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_TOKENS_OF_UNLISTED_CLAUDE = 8192  # litellm would ask for 128,000, which older models refuse
 _CACHE_POINTS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
+_CLAUDE_VERSION = re.compile(r"claude-([a-z]+)-(\d+)(?:[-.](\d\d?)(?!\d))?")
+_DROP_BLOCK = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+_NO_REASONING = " "  # the field must be there, and litellm takes an empty one for a missing one
+_OMITTED = {Adjustment.OMIT_TEMPERATURE: "temperature", Adjustment.OMIT_TOOL_CHOICE: "tool_choice"}
 
 
-def standing_arguments(target: Target, credentials: Credentials) -> dict[str, Any]:
-    """Those that are the same for every request."""
+@dataclass(frozen=True)
+class WireRequest:
+    """The arguments of one call of litellm, and how they differ from the protocol's request."""
+
+    arguments: dict[str, Any]
+    aliases: dict[str, str]
+    marks: set[Mark]
+    left_out: tuple[str, ...]
+
+
+class RequestWriter:
+    """Writes the requests to one model."""
+
+    def __init__(self, target: Target, credentials: Credentials) -> None:
+        self._target = target
+        self._standing = _standing_arguments(target, credentials)
+        self._by_responses_api = _goes_by_responses_api(target)
+        self._by_converse = target.provider == "bedrock" and not target.name.startswith("invoke/")
+        # litellm replaces blank text in Anthropic's format, and drops it in Bedrock's.
+        self._loses_blank_text = target.provider in ("anthropic", "bedrock") or _is_claude(target)
+
+    def write(self, request: Request, key: str | None, adjustments: Collection[Adjustment]) -> WireRequest:
+        messages, tools = _sendable_copy(self._messages(request, adjustments)), _sendable_copy(list(request.tools))
+        marks: set[Mark] = set()
+        if aliases := aliases_for(request, adjustments):
+            shorten(tools, messages, aliases)
+        if adjustments:
+            messages, marks = reshape(messages, adjustments)
+        if self._by_responses_api:
+            for tool in tools:
+                tool["function"]["strict"] = False  # or OpenAI would rewrite the schema, and enforce it
+        left_out = tuple(name for adjustment, name in _OMITTED.items() if adjustment in adjustments)
+        arguments = {name: value for name, value in _sendable_copy(self._standing).items() if name not in left_out}
+        if Adjustment.FORCE_TOOLS in adjustments:
+            arguments["allowed_openai_params"] = [*arguments.get("allowed_openai_params", ()), "tools"]
+        if Adjustment.DROP_BOUND_THINKING in adjustments and (thinking := _thinking(self._target)):
+            arguments["thinking"] = thinking
+        arguments |= {"messages": messages, "tools": tools} | ({"api_key": key} if key else {})
+        return WireRequest(arguments, aliases, marks | set(self._losses(request, adjustments)), left_out)
+
+    def _messages(self, request: Request, adjustments: Collection[Adjustment]) -> list[Message]:
+        """Returns the history, with what the provider needs back from each of its replies."""
+        returns_reasoning = Adjustment.RETURN_REASONING in adjustments
+        returns_echo = Adjustment.OMIT_THINKING not in adjustments
+        messages: list[Message] = []
+        reply, echo = Reply(), dict[str, Any]()
+        for entry in request.history:
+            message = entry.message
+            if entry.reply:
+                reply, echo = entry.reply, (returns_echo and entry.reply.echo) or {}
+                message = message | echo.get("message", {})
+                if self._by_responses_api and reply.phase and entry.kind == "text":
+                    message["phase"] = reply.phase
+            if entry.kind == "call" and "call" in echo:
+                message = message | {"tool_calls": [message["tool_calls"][0] | echo["call"]]}
+            if returns_reasoning and message["role"] == "assistant":
+                # A reply with text and a call is two messages, and the reasoning belongs with the call.
+                has_it = entry.kind == "call" or not reply.tool_calls
+                message = message | {"reasoning_content": (has_it and reply.reasoning) or _NO_REASONING}
+            messages.append(message)
+        return messages
+
+    def _losses(self, request: Request, adjustments: Collection[Adjustment]) -> Iterator[Mark]:
+        """Yields a mark for each part of the history that the model will not see as it wrote it."""
+        history = request.history
+        if self._loses_blank_text and any(one.kind == "text" and one.message["content"].isspace() for one in history):
+            yield Mark.BLANK_REPLACED
+        # Through litellm, Converse does not report the blocks that it drops.
+        unreported = self._by_converse and Adjustment.DROP_BOUND_THINKING in adjustments
+        if Adjustment.OMIT_THINKING in adjustments or (unreported and _thought_before_a_withdrawal(request)):
+            yield Mark.THINKING_DROPPED
+
+
+def known_adjustments(target: Target) -> Iterator[Adjustment]:
+    """Yields the adjustments that a model is known to need, before any refusal."""
+    yield from target.traits.adjustments
+    if target.temperature == 1 and ignores_temperature(target):
+        yield Adjustment.OMIT_TEMPERATURE
+    if _is_claude(target) and (named := _CLAUDE_VERSION.search(target.name)):
+        first_to_bind = (5, 1) if named[1] == "fable" else (5, 5)
+        if (int(named[2]), int(named[3] or 0)) >= first_to_bind:
+            yield Adjustment.DROP_BOUND_THINKING
+
+
+def ignores_temperature(target: Target) -> bool:
+    """Returns whether the model has no temperature to set. Claude takes a 1, and litellm refuses it any other."""
+    entry = catalog.entry_for(target.provider, target.name) or {}
+    if target.traits.reasoning_fixes_temperature and entry.get("supports_reasoning"):
+        return True
+    return entry.get("supports_sampling_params") is False and "claude" not in target.name
+
+
+def _standing_arguments(target: Target, credentials: Credentials) -> dict[str, Any]:
+    """Returns the arguments that are the same for every request."""
     address, login = split_login(endpoint(target))
     given = {name.lower() for name in credentials.headers}
     headers = {name: value for name, value in login.items() if name.lower() not in given} | dict(credentials.headers)
     arguments: dict[str, Any] = {
-        "model": f"{'ollama_chat' if target.provider == 'ollama' else target.provider}/{target.name}",
+        "model": f"{target.traits.route}/{target.name}",
         "api_base": address,
         "tool_choice": "auto",
         "temperature": target.temperature,
@@ -111,8 +134,7 @@ def standing_arguments(target: Target, credentials: Credentials) -> dict[str, An
         "timeout": target.timeout + 1,  # it is for each read, so the real deadline is ours
         "max_retries": 0,
     }
-    takes_cache_points = target.provider in ("bedrock", "vertex_ai") or not is_self_hosted(target)
-    if target.provider == "anthropic" or ("claude" in target.name and takes_cache_points):
+    if target.provider == "anthropic" or _is_claude(target) or ("claude" in target.name and not is_self_hosted(target)):
         arguments["cache_control_injection_points"] = _CACHE_POINTS
         if not target.max_tokens and not catalog.entry_for(target.provider, target.name):
             thinking = target.model_args.get("thinking")
@@ -120,36 +142,52 @@ def standing_arguments(target: Target, credentials: Credentials) -> dict[str, An
             arguments["max_tokens"] = _MAX_TOKENS_OF_UNLISTED_CLAUDE + budget
     if target.provider == "openai" and is_self_hosted(target) and not catalog.entry_for("openai", target.name):
         arguments["allowed_openai_params"] = ["reasoning_effort"]  # only the server knows what its model takes
-    if not credentials.keys and target.provider in ("openai", "anthropic", "gemini"):
-        arguments["api_key"] = "none"  # their clients insist on one
+    if not credentials.keys and target.traits.needs_placeholder_key:
+        arguments["api_key"] = "none"
     if not credentials.keys and target.provider == "azure":
         arguments["azure_ad_token"] = os.environ.get("AZURE_AD_TOKEN") or None  # litellm misses it for chat
     return {name: value for name, value in (arguments | target.model_args).items() if value is not None}
 
 
-def conversation(request: Request) -> tuple[list[Message], list[Tool]]:
-    """Copies, because litellm changes what it is given."""
-    messages: list[Message] = []
-    call_fields = None
-    for entry in request.history:
-        message = entry.message
-        if entry.reply:
-            call_fields = _echo(entry).get("call")
-            message = message | _echo(entry).get("message", {})
-        if entry.kind == "call" and call_fields:
-            message = message | {"tool_calls": [message["tool_calls"][0] | call_fields]}
-        messages.append(message)
-    return sendable_copy(messages), sendable_copy(list(request.tools))
+def _goes_by_responses_api(target: Target) -> bool:
+    """Asks litellm, which decides by the model, the host and the reasoning effort."""
+    from litellm.responses.bridge_check import responses_api_bridge_check
+
+    found, _ = responses_api_bridge_check(
+        target.name,
+        target.traits.route,
+        tools=[{"type": "function", "function": {}}],
+        reasoning_effort=target.reasoning_effort,
+        api_base=split_login(endpoint(target))[0],
+    )
+    return bool(found.get("mode") == "responses")
 
 
-def sendable_copy(value: object) -> Any:
-    """It shares the strings, which with a thousand requests in flight are most of the memory."""
+def _is_claude(target: Target) -> bool:
+    return target.traits.serves_claude and "claude" in target.name
+
+
+def _thinking(target: Target) -> dict[str, Any] | None:
+    """Returns Claude's `thinking` with leave to drop bound blocks, or None if the user has turned thinking off."""
+    chosen = target.model_args.get("thinking", {})
+    if not isinstance(chosen, dict) or chosen.get("type") == "disabled" or target.reasoning_effort == "none":
+        return None
+    shown = {"display": "summarized"} if target.reasoning_effort and not chosen else {}  # as litellm would ask
+    return {"type": "adaptive", **shown, **_sendable_copy(_DROP_BLOCK | chosen)}
+
+
+def _thought_before_a_withdrawal(request: Request) -> bool:
+    """Returns whether the history has thinking blocks, and a tool has been withdrawn."""
+    calls = [one.message["tool_calls"][0]["function"]["name"] for one in request.history if one.kind == "call"]
+    absent = set(calls) - set(map(tool_name, request.tools))
+    withdrawn = any(calls.count(name) > Episode.CALLS_PER_TOOL for name in absent)
+    return withdrawn and any(one.reply and one.reply.echo for one in request.history)
+
+
+def _sendable_copy(value: object) -> Any:
+    """Returns a copy for litellm to change. It shares the strings, which are most of the memory of a busy run."""
     try:
         msgspec.json.encode(value)
         return msgspec.to_builtins(value)
     except UnicodeEncodeError:  # providers send half a character now and then, but refuse to take it back
         return json.loads(_LONE_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
-
-
-def _echo(entry: Entry) -> dict[str, Any]:
-    return (entry.reply and entry.reply.echo) or {}

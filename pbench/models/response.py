@@ -9,9 +9,9 @@ from typing import Any
 from msgspec import structs
 
 from pbench.files import from_json, to_json
+from pbench.models.adjustments import restore
 from pbench.models.errors import Diagnosis
 from pbench.models.model import Model
-from pbench.models.request import restore
 from pbench.protocol.episode import MESSAGE_KEYS, NOT_JSON, parse_json, tool_name
 from pbench.protocol.types import Entry, Mark, Reply, Request, ToolCall, Usage
 

@@ -135,6 +135,8 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True):
     served_model: str | None = None
     response_id: str | None = None  # the provider's own, to quote to its support or find in its logs
     host: str | None = None  # who served it, behind a router
+    key_number: int | None = None  # the place in API_KEYS of the key that was used, if there are several
+    phase: str | None = None  # of its text, in the Responses API
     left_out: tuple[str, ...] = ()  # parameters of the run that were not sent, because the model takes none
     marks: tuple[str, ...] = ()
 

@@ -7,8 +7,8 @@ import pytest
 import trustme
 
 from pbench.errors import Refusal
+from pbench.models.credentials import CA_VARIABLES
 from pbench.models.model import Halt
-from pbench.models.target import CA_VARIABLES
 from tests.models.asking import FINE, FORMATS, ask, converse, target
 from tests.support.providers import KINDS, serve
 from tests.support.providers.mishaps import in_turn
