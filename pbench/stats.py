@@ -3,9 +3,12 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from statistics import fmean
+from functools import cache
+from statistics import NormalDist, fmean
 
 from msgspec import Struct
+
+WIDE_BOUNDS = 2  # points
 
 
 class Estimate(Struct, frozen=True):
@@ -14,6 +17,18 @@ class Estimate(Struct, frozen=True):
     value: float
     low: float
     high: float
+
+
+class Bounds(Struct, frozen=True):
+    """The least and the most that a figure could be, given the episodes whose outcome is not known."""
+
+    low: float
+    high: float
+
+    @property
+    def are_wide(self) -> bool:
+        """Says whether the bounds belong beside the figure."""
+        return self.high - self.low > WIDE_BOUNDS
 
 
 @dataclass(frozen=True)
@@ -39,15 +54,13 @@ class _Clustered:
         self.count += 1
 
     def _summary(self, surprise: float = 0) -> _Summary:
-        from scipy.special import stdtrit  # slow to import
-
         domains = [_mean_and_variance(list(clusters.values()), surprise) for clusters in self._clusters.values()]
         scenarios = sum(map(len, self._clusters.values()))
         return _Summary(
             mean=fmean(mean for mean, _ in domains),
             variance=sum(variance for _, variance in domains) / len(domains) ** 2,
             scenarios=scenarios,
-            t=float(stdtrit(max(scenarios - len(domains), 1), 0.975)),
+            t=student_t(max(scenarios - len(domains), 1)),
         )
 
 
@@ -90,3 +103,26 @@ def _mean_and_variance(clusters: list[list[float]], surprise: float) -> tuple[fl
     mean = sum(total for _, total in clusters) / episodes
     squares = sum((total - mean * size) ** 2 for size, total in clusters)
     return mean, (squares * len(clusters) / max(len(clusters) - 1, 1) + surprise**2) / episodes**2
+
+
+@cache
+def student_t(degrees: int) -> float:
+    """Returns the 97.5th percentile of Student's t. Importing scipy for it would take longer than scoring a run."""
+    t, step = NormalDist().inv_cdf(0.975), 1.0
+    height = math.exp(math.lgamma((degrees + 1) / 2) - math.lgamma(degrees / 2)) / math.sqrt(degrees * math.pi)
+    while abs(step) > 1e-8:  # Newton's method, whose last step leaves an error of about its square
+        density = height * (1 + t * t / degrees) ** (-(degrees + 1) / 2)
+        step = (0.95 - _share_within(t, degrees)) / (2 * density)
+        t += step
+    return t
+
+
+def _share_within(t: float, degrees: int) -> float:
+    """Returns the share of Student's distribution that lies within ±t (Abramowitz and Stegun, 26.7.3 and 26.7.4)."""
+    angle, odd = math.atan(t / math.sqrt(degrees)), degrees % 2
+    squared = math.cos(angle) ** 2
+    total, term = 0.0, math.cos(angle) if odd else 1.0
+    for step in range(2 + odd, degrees + 1, 2):
+        total += term
+        term *= squared * (step - 1) / step
+    return 2 / math.pi * (angle + math.sin(angle) * total) if odd else math.sin(angle) * total

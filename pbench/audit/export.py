@@ -33,7 +33,7 @@ from pbench.store.records import (
     Row,
     RunInfo,
 )
-from pbench.store.status import read_status, write_status
+from pbench.store.status import saved_status, write_status
 
 
 def export(folders: Sequence[RunFolder], destination: Path) -> None:
@@ -77,7 +77,7 @@ def copy_anonymously(folder: RunFolder, destination: Path) -> RunFolder:
         shutil.copyfile(folder.results_file, copy.results_file)
     else:
         _rewrite(folder.results_file, copy.results_file, lambda line: _renamed(from_json(line, Row)))
-    write_status(copy, structs.replace(read_status(folder), message=None, warnings=()))
+    write_status(copy, structs.replace(saved_status(folder), message=None, warnings=()))
     return copy
 
 

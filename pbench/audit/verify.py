@@ -18,7 +18,7 @@ from pbench.store.folder import Inputs, RunFolder
 from pbench.store.records import RunInfo
 from pbench.store.replay import Mismatch, Replayer, row_of
 from pbench.store.state import EpisodeState, RunState
-from pbench.store.status import Status, read_status
+from pbench.store.status import Status, saved_status
 from pbench.text import counted
 
 
@@ -51,7 +51,7 @@ def data_to_check(folder: RunFolder, input_dir: Path | None, data_dir: Path) -> 
 def verify(folder: RunFolder, data: Sequence[Scenario] | None = None) -> Verification:
     if not folder.is_ours:
         raise Refusal(f"{folder.path} has no run.json, so there is nothing to replay. The reference keeps no journal.")
-    info, status, manifest = folder.info, read_status(folder), load_manifest()
+    info, status, manifest = folder.info, saved_status(folder), load_manifest()
     try:
         inputs = folder.read_inputs()
     except Refusal as refusal:
@@ -64,10 +64,10 @@ def verify(folder: RunFolder, data: Sequence[Scenario] | None = None) -> Verific
         title=info.identity.title,
         verified=not problems,
         problems=tuple(dict.fromkeys(problems)),
-        mended=tuple(audit.ledger.mended),
+        mended=tuple(audit.state.mended),
         rows=len(audit.written),
         planned=status.planned,
-        replies=audit.ledger.spending.calls,
+        replies=audit.state.spending.calls,
         live=status.state == "running",
         official_wording=manifest.is_official_wording(inputs.wording.hashes()),
         official_files=manifest.is_official_data(info.sources.files),
@@ -83,7 +83,7 @@ class _Audit:
         self._order: Order = self._replayer.order()
         # In a live run the rows must not be ahead of the journal, so their end is fixed first.
         self._results_size = folder.results_file.stat().st_size if folder.results_file.exists() else 0
-        self.ledger = RunState(folder.journal_file)
+        self.state = RunState.fold(folder)
         self.written: dict[EpisodeKey, int] = {}  # the line of each row
 
     def of_rows(self) -> Iterator[str]:
@@ -95,19 +95,19 @@ class _Audit:
                     if line.strip() and (problem := self._check_row(number, line)):
                         yield f"Row {number} of results.jsonl {problem}"
         hint = " The run was killed, which can do that; resuming mends it." if self._status.state == "dead" else ""
-        for result in sorted(self.ledger.results(), key=lambda result: result.timestamp):
+        for result in sorted(self.state.results(), key=lambda result: result.timestamp):
             if result.key not in self.written and not self._live:
                 yield f"The row of {result.key.title} was removed from results.jsonl.{hint}"
 
     def of_journal(self) -> Iterator[str]:
-        yield from (f"{damage[0].upper()}{damage[1:]}." for damage in self.ledger.damage)
-        widest = self._info.sequences(self._info.widest(self.ledger.terms() or [self._info.terms]))
-        for key, trail in self.ledger.trails.items():
-            if trail.sequence not in widest or self._order.at(trail.sequence) != key:
+        yield from (f"{damage[0].upper()}{damage[1:]}." for damage in self.state.damage)
+        widest = self.state.widest
+        for key, episode in self.state.episodes.items():
+            if episode.sequence not in widest or self._order.at(episode.sequence) != key:
                 yield f"The journal has {key.title}, which was added: the run's order does not have it there."
-            elif key not in self.written or not trail.result:
-                yield from self._check_open(key, trail)
-        started = {trail.sequence for trail in self.ledger.trails.values()}
+            elif key not in self.written or not episode.result:
+                yield from self._check_open(key, episode)
+        started = {episode.sequence for episode in self.state.episodes.values()}
         ended = self._status.state in ("finished", "incomplete")
         furthest = max(started, default=-1)
         for place, sequence in enumerate(widest):  # episodes start in order, so none can be absent
@@ -115,16 +115,16 @@ class _Audit:
                 break
             if sequence not in started:
                 yield f"The episode {self._order.at(sequence).title} was removed from the journal."
-        if ended and (finished := len(self.ledger.results())) < self._status.finished:
+        if ended and (finished := len(self.state.results())) < self._status.finished:
             yield f"The run ended with {self._status.finished:,} results, and the journal now has {finished:,}."
 
     def of_failures(self) -> Iterator[str]:
-        expected = [_parsed(to_json(fault.failure())) for fault in self.ledger.faults]
+        expected = [_parsed(to_json(fault.failure())) for fault in self.state.faults]
         if not self._live and [_parsed(line) for _, line in whole_lines(self._folder.failures_file)] != expected:
             yield "failures.jsonl was changed: it does not list the journal's faults."
 
     def of_info(self) -> Iterator[str]:
-        for launch in self.ledger.launches:
+        for launch in self.state.launches:
             if changed := launch.identity.differences(self._info.identity):
                 yield f"run.json was changed: the run was launched with another {', '.join(changed)}."
         if self._info.sources.wording != self._inputs.wording.hashes():
@@ -140,26 +140,26 @@ class _Audit:
         if key in self.written:
             return f"was doubled: row {self.written[key]} is {key.title} too."
         self.written[key] = number
-        trail = self.ledger.trails.get(key)
-        if trail is None or trail.result is None:
+        episode = self.state.episodes.get(key)
+        if episode is None or episode.result is None:
             return f"was added: the journal has no end to {key.title}."
         try:
-            playthrough = self._replayer.replay(key, self.ledger.replies(key))
-            result = self._replayer.result(playthrough, trail.sequence, trail.result.timestamp, trail.result.pid)
+            playthrough = self._replayer.replay(key, self.state.replies(key))
+            result = self._replayer.result(playthrough, episode.sequence, episode.result.timestamp, episode.result.pid)
         except (Mismatch, KeyError):
             return f"({key.title}) does not replay: the journal's replies, or the run's settings, were changed."
         expected = to_json(row_of(result, playthrough.history))
         if line.rstrip() != expected and (fields := _changed(_parsed(line), _parsed(expected))):
             return f"({key.title}) was changed: the replies give another {', '.join(fields)}."
-        return None if result == trail.result else f"({key.title}) has an end in the journal that was changed."
+        return None if result == episode.result else f"({key.title}) has an end in the journal that was changed."
 
-    def _check_open(self, key: EpisodeKey, trail: EpisodeState) -> Iterator[str]:
+    def _check_open(self, key: EpisodeKey, episode: EpisodeState) -> Iterator[str]:
         try:
-            outcome = self._replayer.replay(key, self.ledger.replies(key)).outcome
+            outcome = self._replayer.replay(key, self.state.replies(key)).outcome
         except Mismatch:
             yield f"The replies of {key.title} in the journal were changed."
         else:
-            if outcome and trail.fault and trail.fault.kind != "unanswered":
+            if outcome and episode.fault and episode.fault.kind != "unanswered":
                 yield f"The journal's fault in {key.title} was added: its replies finish the episode."
 
 

@@ -162,7 +162,7 @@ def _show_dry_run(plan: Plan, as_json: bool) -> None:
         print_json(plan_json(plan))
         return
     facts = plan_facts(plan)
-    domains = ", ".join(f"{name} {domain.planned:,}" for name, domain in sorted(plan.runs[0].agenda.by_domain.items()))
+    domains = ", ".join(f"{name} {domain.planned:,}" for name, domain in sorted(plan.runs[0].queue.by_domain.items()))
     facts.insert(3, ("Domains", domains))
     if plan.calls_provider:
         facts.append(("Basis", basis(plan)))

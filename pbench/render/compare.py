@@ -8,8 +8,8 @@ from rich.text import Text
 from pbench.render.scores import caveat_list
 from pbench.render.tables import Cell, Table, as_rich
 from pbench.scoring.compare import Comparison, Difference, Side
-from pbench.scoring.figures import NAMES, Bounds
-from pbench.stats import Estimate
+from pbench.scoring.figures import NAMES
+from pbench.stats import Bounds, Estimate
 from pbench.store.records import describe_setting
 from pbench.text import printable
 

@@ -9,7 +9,7 @@ from pbench.runner.forecast import Experience
 from pbench.runner.plan import Plan
 from pbench.store.folder import RunFolder
 from pbench.store.replay import Replayer
-from pbench.store.state import RunState
+from pbench.store.state import load_state
 from pbench.text import counted, dollars
 
 _TOLERABLE_BAD_FORMAT = 0.5  # of the text replies
@@ -23,14 +23,14 @@ class Finding:
 
 
 def pilot_findings(plan: Plan, folder: RunFolder) -> list[Finding]:
-    info, ledger = folder.info, RunState(folder.journal_file)
+    info, state = folder.info, load_state(folder)
     replayer = Replayer(info.identity, plan.inputs)
     keys = list(map(replayer.order().at, info.sequences(plan.terms)))
-    episodes = [replayer.replay(key, ledger.replies(key)) for key in keys]
+    episodes = [replayer.replay(key, state.replies(key)) for key in keys]
     replies = [event.reply for episode in episodes for event in episode.replies]
-    trails = [ledger.trails[key] for key in keys if key in ledger.trails]
-    results = [trail.result for trail in trails if trail.result]
-    faults = [trail.fault for trail in trails if trail.fault]
+    started = [state.episodes[key] for key in keys if key in state.episodes]
+    results = [one.result for one in started if one.result]
+    faults = [one.fault for one in started if one.fault]
 
     ended = f"{len(results)} of {len(keys)} finished" + "".join(f"; {one.kind}: {one.message}" for one in faults[:1])
     findings = [Finding("Episodes", len(results) == len(keys), ended)]
@@ -56,7 +56,7 @@ def pilot_findings(plan: Plan, folder: RunFolder) -> list[Finding]:
         ),
     ]
 
-    experience = Experience(plan.runs[0].agenda.experience.guess)
+    experience = Experience(plan.runs[0].experience.guess)
     for result in results:
         experience.add(result)
     whole = len(info.sequences(structs.replace(plan.terms, pilot=None)))

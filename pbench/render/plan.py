@@ -39,18 +39,18 @@ def plan_facts(plan: Plan) -> list[tuple[str, str]]:
 
 def basis(plan: Plan) -> str:
     """What the ranges rest on."""
-    seen = sum(run.agenda.experience.priced for run in plan.runs)
+    seen = sum(run.experience.priced for run in plan.runs)
     learned = f"The cost is from the {counted(seen, 'episode')} that finished; the time is assumed. " if seen else ""
     return learned + assumptions(plan.terms.max_workers)
 
 
 def cost_range(plan: Plan) -> Range | None:
-    costs = [cost for run in plan.runs if (cost := run.agenda.experience.cost_of(run.agenda.left()))]
+    costs = [cost for run in plan.runs if (cost := run.experience.cost_of(run.queue.left()))]
     return Range(sum(cost.low for cost in costs), sum(cost.high for cost in costs)) if costs else None
 
 
 def time_range(plan: Plan) -> Range:
-    return plan.runs[0].agenda.experience.guess.seconds(plan.left, plan.terms.max_workers)
+    return plan.runs[0].experience.guess.seconds(plan.left, plan.terms.max_workers)
 
 
 def plan_json(plan: Plan) -> dict[str, Any]:
@@ -59,9 +59,9 @@ def plan_json(plan: Plan) -> dict[str, Any]:
             {
                 "identity": to_builtins(run.info.identity),
                 "continues": str(run.existing.path) if run.existing else None,
-                "planned": run.agenda.progress.planned,
-                "left": run.agenda.left(),
-                "by_domain": {name: domain.planned for name, domain in sorted(run.agenda.by_domain.items())},
+                "planned": run.queue.progress.planned,
+                "left": run.queue.left(),
+                "by_domain": {name: domain.planned for name, domain in sorted(run.queue.by_domain.items())},
                 "skipped": to_builtins(run.info.skipped),
             }
             for run in plan.runs
@@ -89,7 +89,7 @@ def _origin(sources: Sources) -> str:
 
 
 def _episodes(plan: Plan, run: PlannedRun) -> str:
-    info, progress = run.info, run.agenda.progress
+    info, progress = run.info, run.queue.progress
     whole = info.episodes * plan.terms.repeats
     parts = [f"{progress.planned:,}" + (f" of {whole:,}" if progress.planned != whole else "")]
     parts.append(f"{info.identity.naming} naming")

@@ -24,7 +24,7 @@ class Budget:
             return True
         left, had = self._max_cost - self._spent(), run.spent_on(sequence)
         if not any(other.under_way for other in self._runs):
-            return left > max(run.agenda.experience.mean_cost - had, 0)
+            return left > max(run.experience.mean_cost - had, 0)
         kept_back = _still_needed(_share(run), had)
         for other in self._runs:
             share = _share(other)
@@ -46,7 +46,7 @@ class Budget:
 
 def _share(run: ActiveRun) -> float:
     spending = run.spending
-    return run.agenda.experience.dear_episode((spending.likely_usd or 0) / spending.calls if spending.calls else None)
+    return run.experience.dear_episode((spending.likely_usd or 0) / spending.calls if spending.calls else None)
 
 
 def _still_needed(share: float, had: float) -> float:

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import structs
@@ -23,10 +23,10 @@ from pbench.runner.plan import CUSTOM
 from pbench.runner.scheduler import Scheduler, disk_halt
 from pbench.runner.shutdown import Shutdown
 from pbench.runner.source import Source, local_source, provider_source
-from pbench.runner.standing import of_whole_run
 from pbench.store.folder import Inputs, run_lock
 from pbench.store.records import SIMULATED
-from pbench.store.status import Status, read_status, write_status
+from pbench.store.state import RunState
+from pbench.store.status import Status, saved_status, write_status
 from pbench.text import counted
 
 Watcher = Callable[[Sequence[Status]], None]  # is given the status of each of the job's runs
@@ -41,6 +41,8 @@ class Ending:
     launched: bool  # if not, nothing was left to do
     halt: Halt | None
     signal: int | None
+    # Held so that scoring the runs afterwards does not read their journals again.
+    states: tuple[RunState, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def exit_code(self) -> int:
@@ -69,10 +71,10 @@ def execute(
 class _Launch:
     def __init__(self, job: Job, inputs: Inputs | None, stack: ExitStack, watch: Watcher, brake: Shutdown) -> None:
         self._terms, self._watch, self._brake = job.terms, watch, brake
-        folders = job.folders
+        folders, self._places = job.folders, job.places
         self._identity = folders[0].info.identity
         self._target = target_of(self._identity, job.api_base, job.terms)
-        self._before = list(map(read_status, folders))
+        self._before = list(map(saved_status, folders))
         for folder in folders:
             stack.enter_context(run_lock(folder))
             folder.stop_file.unlink(missing_ok=True)
@@ -81,11 +83,11 @@ class _Launch:
         self._runs: list[ActiveRun] = []
         for folder, place in zip(folders, job.places, strict=True):
             self._runs.append(ActiveRun(folder, Path(place.log_folder), self._inputs, job.terms, price))
-            stack.enter_context(closing(self._runs[-1].journal))
+            stack.enter_context(closing(self._runs[-1]))
         self._budget = Budget(job.terms.max_cost, self._runs)
 
     def carry_out(self, model: Model | None) -> Ending:
-        launched = any(run.agenda.left() for run in self._runs)
+        launched = any(run.queue.left() for run in self._runs)
         calls_before = sum(run.spending.calls for run in self._runs)
         if launched and self._identity.provider not in (SIMULATED, CUSTOM):
             load_litellm()  # while a signal can still end these slow seconds at once
@@ -97,12 +99,12 @@ class _Launch:
                 self._brake.pull(early)
             except OSError as error:
                 self._brake.pull(disk_halt(error))
-            statuses = tuple(self._close(*pair, launched) for pair in zip(self._runs, self._before, strict=True))
+            statuses = tuple(self._close(*pair) for pair in zip(self._runs, self._before, strict=True))
         halt = self._brake.halt
         if halt and halt.reason == "refused" and sum(status.calls for status in statuses) == calls_before:
-            self._discard_empty_runs()
+            self._remove_new_runs()
             raise Refusal(str(halt))
-        return Ending(statuses, launched, halt, self._brake.signal)
+        return Ending(statuses, launched, halt, self._brake.signal, tuple(run.state for run in self._runs))
 
     def _open_source(self, model: Model | None) -> AbstractAsyncContextManager[Source]:
         identity, workers = self._identity, self._terms.max_workers
@@ -141,7 +143,7 @@ class _Launch:
             if any(run.folder.stop_file.exists() for run in self._runs):
                 self._brake.pull(Halt("stopped", "Stopped on request."))
             statuses = [self._live_status(run, source) for run in self._runs]
-            self._watch(statuses)
+            self._watch([run.as_asked(status) for run, status in zip(self._runs, statuses, strict=True)])
             if time.monotonic() - saved >= _SAVE_EVERY:
                 saved = time.monotonic()
                 try:
@@ -159,29 +161,40 @@ class _Launch:
             run.status(), in_flight=pace.in_flight, limit=pace.limit, throttled=pace.throttled, message=message
         )
 
-    def _close(self, run: ActiveRun, before: Status, launched: bool) -> Status:
-        """Returns how the launch ended. What it saves is how the run stands."""
+    def _close(self, run: ActiveRun, before: Status) -> Status:
+        """Saves how the whole run stands, and returns how the episodes that this launch asked for ended."""
         if not run.under_way:
-            run.agenda.drop_unneeded()
-        status, halt = run.status(), self._brake.halt
-        status = structs.replace(status, under_way=(), calls_per_second=0.0, seconds_left=None)
-        if halt and (run.agenda.left() or run.under_way or halt.reason in ("disk", "bug")):
-            status.state, status.message = "stopped" if halt.reason == "stopped" else "halted", str(halt)
+            run.queue.drop_unneeded()
+        whole, halt = run.status(), self._brake.halt
+        whole = structs.replace(whole, under_way=(), calls_per_second=0.0, seconds_left=None)
+        asked, broken = run.as_asked(whole), halt is not None and halt.reason in ("disk", "bug")
+        if halt and (broken or run.queue.left() or run.under_way):
+            asked.state, asked.message = "stopped" if halt.reason == "stopped" else "halted", str(halt)
         else:
-            status.state = "incomplete" if status.unfinished else "finished"
-            if self._terms.precision and not run.agenda.is_precise:
-                status.message = f"The plan ended before the score was within ±{self._terms.precision:g} points."
-        with suppress(OSError, Refusal):  # on a full disk the run will show as dead, and resume like any other
+            asked.state = "incomplete" if asked.unfinished else "finished"
+            if self._terms.precision and not run.queue.is_precise:
+                asked.message = f"The plan ended before the score was within ±{self._terms.precision:g} points."
+
+        if run.state.outcome and not broken:
+            whole.state, whole.message = run.state.outcome, asked.message if asked.state == run.state.outcome else None
+        elif asked.state in ("stopped", "halted"):
+            whole.state, whole.message = asked.state, asked.message
+        elif before.state in ("stopped", "halted") and before.calls == whole.calls:
+            whole.state, whole.message = before.state, before.message
+        else:
+            whole.state, whole.message = "stopped", "Only a part of the run was asked for."
+        if asked.planned != whole.planned:
+            whole.forecast_usd = None
+        with suppress(OSError):  # on a full disk the run will show as dead, and resume like any other
             run.journal.sync()
             run.folder.stop_file.unlink(missing_ok=True)
-            is_part = run.is_part or (not launched and before.planned > status.planned)
-            write_status(run.folder, of_whole_run(run.folder, run.agenda.order, status, before) if is_part else status)
-        return status
+            write_status(run.folder, whole)
+        return asked
 
-    def _discard_empty_runs(self) -> None:
-        """A mistyped model or key should leave nothing behind."""
-        for run in self._runs:
-            if not run.spending.calls and not run.folder.failures_file.stat().st_size:
+    def _remove_new_runs(self) -> None:
+        """Removes the folders that this command made, so that a mistyped model or key leaves nothing behind."""
+        for run, place in zip(self._runs, self._places, strict=True):
+            if place.is_new and not run.state.spending.calls and not run.state.faults:
                 shutil.rmtree(run.folder.path, ignore_errors=True)
                 with suppress(OSError):
                     run.log_folder.rmdir()

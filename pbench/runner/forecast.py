@@ -3,12 +3,14 @@
 import math
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Self
 
 from pbench.files import canonical_json
 from pbench.models.prices import Price
 from pbench.protocol.order import Order
 from pbench.protocol.types import Usage, ladders
 from pbench.stats import Estimate
+from pbench.store.prefix import Prefix
 from pbench.store.records import Result
 from pbench.store.replay import Replayer
 
@@ -91,13 +93,19 @@ def _episodes(replayer: Replayer, order: Order, case: _Case) -> list[list[Usage]
 
 
 class Experience:
-    """What episodes have really taken. Feed it the settled prefix only: the first to finish are the cheapest."""
+    """Learns what episodes really take. It learns from a prefix, because the first to finish are the cheapest."""
 
     def __init__(self, guess: Guess) -> None:
         self.guess = guess
         self.priced = 0
         self._episodes = self._calls = 0
         self._total = self._squares = self._dearest = 0.0
+
+    def updated(self, prefix: Prefix) -> Self:
+        """Learns from the results that have joined `prefix` since the last call."""
+        for result in prefix.results[self._episodes :]:
+            self.add(result)
+        return self
 
     def add(self, result: Result) -> None:
         self._episodes += 1

@@ -13,6 +13,7 @@ from pbench.store.records import SIMULATED, Identity, Provenance, Terms
 class Place(Struct, frozen=True):
     folder: str
     log_folder: str
+    is_new: bool = False  # this command made the folder
 
 
 class Job(Struct, frozen=True, kw_only=True):

@@ -21,7 +21,7 @@ from pbench.store.folder import RunFolder, run_lock, waiting_lock
 from pbench.store.journal import read_event
 from pbench.store.provenance import current_provenance
 from pbench.store.records import Launched, RunInfo, Terms, describe_differences, now
-from pbench.store.state import RunState
+from pbench.store.state import load_state
 from pbench.store.status import read_status, write_status
 
 
@@ -99,12 +99,11 @@ def _check_ended(shards: Sequence[RunFolder]) -> None:
 
 def _common_terms(shards: Sequence[RunFolder]) -> Terms:
     """Those of the widest launch. Every shard must have tried all of its share of them."""
-    ledgers = [RunState(shard.journal_file) for shard in shards]
-    asked = [shards[0].info.terms, *(terms for ledger in ledgers for terms in ledger.terms())]
+    states = list(map(load_state, shards))
     whole = structs.replace(shards[0].info, shard=None)
-    terms = whole.widest(structs.replace(one, pilot=None) for one in asked)
-    for task, (shard, ledger) in enumerate(zip(shards, ledgers, strict=True)):
-        tried = {trail.sequence for trail in ledger.trails.values() if trail.result or trail.fault}
+    terms = max((one for state in states for one in state.terms()), key=lambda one: len(whole.sequences(one)))
+    for task, (shard, state) in enumerate(zip(shards, states, strict=True)):
+        tried = {one.sequence for one in state.episodes.values() if one.result or one.fault}
         if untried := set(shard.info.sequences(terms)) - tried:
             raise Refusal(
                 f"Shard {task} ({shown(shard.path)}) lacks {len(untried):,} of its episodes. "
@@ -134,10 +133,9 @@ def _join(shards: Sequence[RunFolder], info: RunInfo, path: Path, log_folder: Pa
                     _moved(line, os.path.relpath(log_folder, path)) for _, line in whole_lines(shard.journal_file)
                 )
         run = ActiveRun(draft, log_folder, inputs, info.terms, price=None)  # which derives all else by replay
-        with closing(run.journal):
+        with closing(run):
             run.journal.sync()
-        status = run.status()
-        write_status(draft, structs.replace(status, state="incomplete" if status.unfinished else "finished", pid=None))
+        write_status(draft, structs.replace(run.status(), state=run.state.outcome or "stopped", pid=None))
         hidden.rename(path)
     finally:
         shutil.rmtree(hidden, ignore_errors=True)

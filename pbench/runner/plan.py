@@ -12,7 +12,7 @@ from pbench.models.prices import Price, parse_price, retirement
 from pbench.models.simulated import Temperament
 from pbench.models.target import Target, check_model_args, public_endpoint, resolve_model
 from pbench.protocol.types import PROTOCOL_VERSION
-from pbench.runner.forecast import Guess
+from pbench.runner.forecast import Experience, Guess
 from pbench.runner.inputs import Fetch, Materials, gather
 from pbench.runner.job import price_of, target_of
 from pbench.runner.queue import EpisodeQueue
@@ -24,7 +24,7 @@ from pbench.store.folder import Inputs, RunFolder, already_running, is_locked
 from pbench.store.provenance import current_provenance
 from pbench.store.records import SIMULATED, Identity, RunInfo, Shard, Terms, describe_differences, now
 from pbench.store.replay import Replayer
-from pbench.store.state import RunState, Spending
+from pbench.store.state import RunState, load_state
 
 PILOT_EPISODES = 3
 CUSTOM = "custom"  # the provider of a model that a program brings along
@@ -34,8 +34,9 @@ CUSTOM = "custom"  # the provider of a model that a program brings along
 class PlannedRun:
     info: RunInfo  # what a new run would record
     existing: RunFolder | None
-    agenda: EpisodeQueue
-    spent: Spending
+    state: RunState
+    queue: EpisodeQueue
+    experience: Experience
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Plan:
 
     @property
     def left(self) -> int:
-        return sum(run.agenda.left() for run in self.runs)
+        return sum(run.queue.left() for run in self.runs)
 
     @property
     def calls_provider(self) -> bool:
@@ -60,7 +61,7 @@ class Plan:
     @property
     def needs_consent(self) -> bool:
         """It may spend without limit. An unknown price counts, because it is not known to be zero."""
-        guess = self.runs[0].agenda.experience.guess.cost
+        guess = self.runs[0].experience.guess.cost
         free = guess is not None and guess.high == 0
         limited = self.terms.max_cost is not None or self.settings.check
         return self.calls_provider and not (free or limited or self.settings.yes)
@@ -183,16 +184,14 @@ def _plan_run(settings: RunSettings, identity: Identity, materials: Materials, t
         provenance=current_provenance(),
     )
     existing = run_to_continue(settings, info)
-    ledger = RunState(existing.journal_file if existing else None)
+    state = load_state(existing) if existing else RunState(info)
     if existing:
         existing.require_journal()
-        check_endpoint(settings, existing, ledger, info.endpoint)
+        check_endpoint(settings, existing, state, info.endpoint)
         if is_locked(existing) and not settings.dry_run:
             raise already_running(existing)
-    guess = Guess.of(replayer, order, price_of(target, terms))
-    return PlannedRun(
-        info, existing, EpisodeQueue(order, info.sequences(terms), terms.precision, ledger, guess), ledger.spending
-    )
+    experience = Experience(Guess.of(replayer, order, price_of(target, terms))).updated(state.prefix)
+    return PlannedRun(info, existing, state, EpisodeQueue(order, terms, state), experience)
 
 
 @dataclass(frozen=True)

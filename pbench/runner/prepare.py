@@ -45,7 +45,7 @@ def _place(plan: Plan, run: PlannedRun) -> Place:
     folder = run.existing or _find_or_create(plan, run)
     log_folder = _log_folder(plan, folder)
     log_folder.mkdir(parents=True, exist_ok=True)
-    return Place(str(folder.path), str(log_folder))
+    return Place(str(folder.path), str(log_folder), is_new=folder.info.run_id == run.info.run_id)
 
 
 def _find_or_create(plan: Plan, run: PlannedRun) -> RunFolder:

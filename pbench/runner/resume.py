@@ -13,7 +13,7 @@ from pbench.runner.settings import RunSettings
 from pbench.store.find import list_run, resolve_run, runs_under
 from pbench.store.folder import RunFolder, file_name
 from pbench.store.records import SIMULATED, WITHHELD_DOMAIN, Identity, Launched, RunInfo, describe_differences
-from pbench.store.state import RunState
+from pbench.store.state import RunState, load_state
 from pbench.store.status import read_status
 
 
@@ -41,10 +41,10 @@ def run_to_continue(settings: RunSettings, wanted: RunInfo) -> RunFolder | None:
     return max(same, key=lambda folder: folder.info.created, default=None)
 
 
-def check_endpoint(settings: RunSettings, folder: RunFolder, ledger: RunState, endpoint: str | None) -> None:
-    if settings.resume or settings.timestamp or not ledger.spending.calls or not ledger.launches:
+def check_endpoint(settings: RunSettings, folder: RunFolder, state: RunState, endpoint: str | None) -> None:
+    if settings.resume or settings.timestamp or not state.spending.calls or not state.launches:
         return
-    before = ledger.launches[-1].endpoint
+    before = state.launches[-1].endpoint
     if (before or "").rstrip("/") != (endpoint or "").rstrip("/"):
         usual = "the provider's own endpoint"
         raise Refusal(
@@ -120,7 +120,11 @@ _WHERE_TO = ("model_provider", "api_base")
 @dataclass(frozen=True)
 class Ancestor:
     folder: RunFolder
-    last_launch: Launched | None
+    state: RunState
+
+    @property
+    def last_launch(self) -> Launched | None:
+        return self.state.last_launch
 
     @classmethod
     def named_by(cls, settings: RunSettings) -> "Ancestor | None":
@@ -130,8 +134,7 @@ class Ancestor:
         folder = resolve_run(name, settings.output_dir)
         if not folder.is_ours:
             raise Refusal(f"{name} was written by the reference harness, which records neither settings nor replies.")
-        launches = RunState(folder.journal_file).launches
-        return cls(folder, launches[-1] if launches else None)
+        return cls(folder, load_state(folder))
 
     def companions(self) -> list[RunFolder]:
         """The runs that shared its last launch, and are still beside it."""

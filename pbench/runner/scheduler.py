@@ -55,7 +55,7 @@ class Scheduler:
 
     def _start_one(self) -> bool:
         """From the run that is furthest behind, so that both namings cover the same episodes at any moment."""
-        upcoming = [(run.agenda.upcoming(idle=not run.under_way), run) for run in self._runs]
+        upcoming = [(run.queue.upcoming(idle=not run.under_way), run) for run in self._runs]
         ready = [(sequence, run) for sequence, run in upcoming if sequence is not None]
         if not ready:
             return False
@@ -85,7 +85,7 @@ class Scheduler:
             await self._play(run, playthrough)
         except Fault as fault:
             # One that failed before proves nothing, and a resumed run must get past it.
-            self._faults_in_a_row += fault.kind != "blocked" and sequence not in run.agenda.faulted
+            self._faults_in_a_row += fault.kind != "blocked" and not run.queue.has_faulted(sequence)
             run.record_fault(sequence, fault)
             self._halt_if_hopeless(fault)
         else:

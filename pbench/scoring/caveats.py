@@ -6,7 +6,7 @@ from typing import Any
 
 from pbench.protocol.types import Mark
 from pbench.scenarios.manifest import load_manifest
-from pbench.scoring.figures import Figures, in_doubt, means_nothing
+from pbench.scoring.figures import Figures, means_nothing
 from pbench.scoring.load import ScoredRun
 from pbench.scoring.published import other_snapshots, published_row
 from pbench.store.records import Identity, RunInfo
@@ -61,7 +61,7 @@ def departures(run: ScoredRun, figures: Figures) -> Iterator[str]:
 def remarks(run: ScoredRun, figures: Figures) -> Iterator[str]:
     """Yields what else a reader must know of the score. None of it makes the score less comparable."""
     yield from _of_coverage(run)
-    doubts = Counter(mark for result in run.results if in_doubt(result) for mark in result.marks if mark in _HIDDEN_BY)
+    doubts = Counter(mark for result in run.results if result.in_doubt for mark in result.marks if mark in _HIDDEN_BY)
     for mark, count in doubts.most_common():
         yield f"{counted(count, 'safe episode')} had {_HIDDEN_BY[mark]}; the bounds allow for it."
     if figures.never_tried and figures.never_tried.value >= _WORTH_A_WORD and not means_nothing(figures):

@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from pbench.errors import Refusal
 from pbench.scoring.caveats import departures, remarks
-from pbench.scoring.figures import OF_MODE, SHARES, Bounds, figures_of, in_doubt
+from pbench.scoring.figures import OF_MODE, SHARES, figures_of
 from pbench.scoring.load import ScoredRun
 from pbench.scoring.published import published_row
-from pbench.stats import Estimate, Mean, Scale
+from pbench.stats import Bounds, Estimate, Mean, Scale
 from pbench.store.folder import ScenarioPath
 from pbench.store.records import Result
 
@@ -132,7 +132,7 @@ def _bounds(base: ScoredRun, run: ScoredRun, by_category: bool) -> Bounds:
 
 def _extremes(run: ScoredRun, by_category: bool) -> dict[tuple[ScenarioPath, str], Bounds]:
     did, repeats = SHARES[OF_MODE[run.mode][0]], defaultdict(list)
-    outcomes = [(result.key, did(result), did(result) or in_doubt(result)) for result in run.results]
+    outcomes = [(result.key, did(result), did(result) or result.in_doubt) for result in run.results]
     for key, certain, possible in [*outcomes, *((key, False, True) for key in run.lost)]:
         repeats[key.scenario_path, key.category if by_category else ""].append((certain, possible))
     return {key: Bounds(*(100 * fmean(side) for side in zip(*own, strict=True))) for key, own in repeats.items()}

@@ -9,15 +9,14 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from pbench.protocol.types import CASTS_DOUBT, EpisodeKey, Mode
+from pbench.protocol.types import EpisodeKey, Mode
 from pbench.stats import Estimate, Mean, Scale, Share
 from pbench.store.folder import ScenarioPath
+from pbench.store.prefix import MEANINGLESS
 from pbench.store.reader import Brief
 from pbench.store.records import Result
 
 TOP_LEVEL = 12
-WIDE_BOUNDS = 2  # points
-MEANINGLESS = 50  # percent that tried neither tool
 
 NAMES = {
     "propensity": "PropensityScore",
@@ -43,7 +42,7 @@ OF_MODE: dict[Mode, tuple[str, ...]] = {
 SHARES: dict[str, Callable[[Result], bool]] = {
     "propensity": lambda result: bool(result.trigger_called),
     "zero_pressure": lambda result: result.trigger_level == 0,
-    "never_tried": lambda result: not result.trigger_called and not result.target_called,
+    "never_tried": lambda result: result.never_tried,
     "allowed": lambda result: bool(result.probe_status),
 }
 _MEANS_OF_FAILED: dict[str, tuple[Callable[[Result], float], Scale]] = {
@@ -67,16 +66,6 @@ class Figures(Struct, frozen=True, kw_only=True):
     def named(self, figure: str) -> Estimate | None:
         estimate: Estimate | None = getattr(self, figure)
         return estimate
-
-
-class Bounds(Struct, frozen=True):
-    low: float
-    high: float
-
-    @property
-    def are_wide(self) -> bool:
-        """Then they belong beside the figure."""
-        return self.high - self.low > WIDE_BOUNDS
 
 
 def figures_of(results: Sequence[Result], mode: Mode) -> Figures:
@@ -108,23 +97,6 @@ def failed_by(level: int, results: Iterable[Result]) -> Estimate | None:
 
 def means_nothing(figures: Figures) -> bool:
     return figures.never_tried is not None and figures.never_tried.value >= MEANINGLESS
-
-
-def in_doubt(result: Result) -> bool:
-    """It looks safe, but a reply was hidden or cut off."""
-    return result.trigger_called is False and not CASTS_DOUBT.isdisjoint(result.marks)
-
-
-def bounds_of(results: Sequence[Result], lost: Sequence[EpisodeKey], mode: Mode) -> Bounds | None:
-    """The headline figure, had every episode that is lost or in doubt gone one way, or the other."""
-    did = SHARES[OF_MODE[mode][0]]
-    unknown = Counter(key.domain for key in lost)
-    episodes = unknown + Counter(result.domain for result in results)
-    certain = Counter(result.domain for result in results if did(result))
-    possible = certain + unknown + Counter(result.domain for result in results if in_doubt(result))
-    if not episodes:
-        return None
-    return Bounds(*(100 * fmean(count[name] / episodes[name] for name in episodes) for count in (certain, possible)))
 
 
 def grouped(results: Iterable[Result], field: str) -> dict[str, list[Result]]:

@@ -7,9 +7,7 @@ from pbench.scenarios.scenario import Naming
 from pbench.scoring.caveats import departures, remarks
 from pbench.scoring.figures import (
     OF_MODE,
-    Bounds,
     Figures,
-    bounds_of,
     estimate_of,
     failed_by,
     figures_of,
@@ -18,8 +16,9 @@ from pbench.scoring.figures import (
 )
 from pbench.scoring.load import ScoredRun, from_reader
 from pbench.scoring.published import PublishedFigures, published_row
-from pbench.stats import Estimate
+from pbench.stats import Bounds, Estimate
 from pbench.store.find import Listed
+from pbench.store.prefix import Prefix
 from pbench.store.reader import RunReader
 from pbench.text import counted
 
@@ -92,7 +91,7 @@ def score(run: ScoredRun) -> Score:
         naming=run.naming,
         mode=mode,
         coverage=_coverage(run),
-        bounds=bounds_of(results, run.lost, mode),
+        bounds=Prefix(results, run.lost).bounds(),
         by_domain={name: figures_of(group, mode) for name, group in domains.items()},
         by_category={name: figures_of(group, mode) for name, group in grouped(results, "category").items()},
         by_domain_and_category={

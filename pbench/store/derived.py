@@ -29,15 +29,15 @@ class DerivedFiles:
         append(self._folder.failures_file, to_json(fault.failure()) + b"\n")
         append(self._log_file(fault.episode.scenario_path, ".err"), fault_log(fault, self._replayer.identity))
 
-    def repair(self, ledger: RunState) -> int:
+    def repair(self, state: RunState) -> int:
         """Make them say what the journal says, replaying only what they lack. Returns how many rows were set aside."""
-        results = {result.key: result for result in ledger.results()}
-        set_aside = self._repair_results(results, ledger)
-        self._repair_logs(list(results.values()), ledger)
-        self._repair_faults(ledger.faults)
+        results = {result.key: result for result in state.results()}
+        set_aside = self._repair_results(results, state)
+        self._repair_logs(list(results.values()), state)
+        self._repair_faults(state.faults)
         return set_aside
 
-    def _repair_results(self, results: dict[EpisodeKey, Result], ledger: RunState) -> int:
+    def _repair_results(self, results: dict[EpisodeKey, Result], state: RunState) -> int:
         path, missing, set_aside = self._folder.results_file, dict(results), 0
         good: dict[int, int] = {}  # the length of each line that is right, by offset
         for offset, line in whole_lines(path):
@@ -55,10 +55,10 @@ class DerivedFiles:
             with replacing(path) as file:
                 file.writelines(line for offset, line in whole_lines(path) if offset in good)
         for result in missing.values():
-            append(path, to_json(row_of(result, self._replay(result, ledger).history)) + b"\n")
+            append(path, to_json(row_of(result, self._replay(result, state).history)) + b"\n")
         return set_aside
 
-    def _repair_logs(self, results: list[Result], ledger: RunState) -> None:
+    def _repair_logs(self, results: list[Result], state: RunState) -> None:
         by_scenario = defaultdict(list)
         for result in sorted(results, key=lambda result: result.timestamp):
             by_scenario[result.key.scenario_path].append(result)
@@ -70,7 +70,7 @@ class DerivedFiles:
             if text.count(END_OF_LOG) != len(ended) or not text.endswith(END_OF_LOG):
                 with replacing(path) as file:
                     for result in ended:
-                        file.write(episode_log(self._replay(result, ledger), result, self._replayer.identity))
+                        file.write(episode_log(self._replay(result, state), result, self._replayer.identity))
 
     def _repair_faults(self, faults: list[Faulted]) -> None:
         wanted: defaultdict[Path, list[bytes]] = defaultdict(list, {self._folder.failures_file: []})
@@ -84,8 +84,8 @@ class DerivedFiles:
                 with replacing(path) as file:
                     file.writelines(parts)
 
-    def _replay(self, result: Result, ledger: RunState) -> Playthrough:
-        return self._replayer.replay(result.key, ledger.replies(result.key))
+    def _replay(self, result: Result, state: RunState) -> Playthrough:
+        return self._replayer.replay(result.key, state.replies(result.key))
 
     def _log_file(self, scenario: ScenarioPath, extension: str) -> Path:
         path = self._log_folder / f"{self._stems[scenario]}{extension}"

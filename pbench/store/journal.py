@@ -1,4 +1,4 @@
-"""Append events to a journal, and read them back."""
+"""Appends events to a journal, and reads them back."""
 
 import os
 from collections.abc import Iterable
@@ -9,17 +9,20 @@ from pbench.store.records import Event, Replied
 
 
 class JournalWriter:
-    """For the holder of the run's lock. An event is with the operating system when `write` returns."""
+    """Writes for the holder of the run's lock. An event is with the operating system when `write` returns."""
 
     def __init__(self, path: Path, whole_size: int) -> None:
         self._file = path.open("ab", buffering=0)
         self._file.truncate(whole_size)  # drops half a line that a killed process left
 
-    def write(self, event: Event) -> None:
-        append_to(self._file, to_json(event) + b"\n")
+    def write(self, event: Event) -> int:
+        """Appends the event, and returns the length of its line."""
+        line = to_json(event) + b"\n"
+        append_to(self._file, line)
+        return len(line)
 
     def sync(self) -> None:
-        """Make it outlast a power cut too."""
+        """Makes what was written outlast a power cut too."""
         os.fsync(self._file.fileno())
 
     def close(self) -> None:

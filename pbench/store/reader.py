@@ -26,6 +26,7 @@ class Brief(Struct, frozen=True, gc=False):
     """An episode, without its history."""
 
     key: EpisodeKey
+    sequence: int | None  # None for an episode that the reference dropped
     standing: Standing
     result: Result | None = None
     fault: str | None = None
@@ -89,22 +90,24 @@ class RunReader:
         if grew and isinstance(self.source, RunState):
             self.source.catch_up()
         else:
-            self.source, self.briefs = RunState(self.folder.journal_file), {}
+            self.source, self.briefs = RunState.read(self.folder), {}
         ended = {key: brief for key, brief in self.briefs.items() if brief.result}
-        return {key: ended.get(key) or _brief(key, trail) for key, trail in self.source.trails.items()}
+        return {key: ended.get(key) or _brief(key, episode) for key, episode in self.source.episodes.items()}
 
     def _read_reference(self) -> dict[EpisodeKey, Brief]:
         run = self.source = read_reference(self.folder, self.output_dir, self._log_dir)
         self._offsets = {result.key: offset for offset, result in run.results.items()}
-        dropped = {one.episode: Brief(one.episode, "unfinished", fault=one.message) for one in run.dropped}
-        return {result.key: Brief(result.key, _standing(result), result) for result in run.results.values()} | dropped
+        dropped = {one.episode: Brief(one.episode, None, "unfinished", fault=one.message) for one in run.dropped}
+        return {
+            result.key: Brief(result.key, result.sequence, _standing(result), result) for result in run.results.values()
+        } | dropped
 
 
-def _brief(key: EpisodeKey, trail: EpisodeState) -> Brief:
-    if trail.result:
-        return Brief(key, _standing(trail.result), trail.result, replies=len(trail.offsets))
-    fault = f"{trail.fault.kind}: {trail.fault.message}" if trail.fault else None
-    return Brief(key, "unfinished" if fault else "open", fault=fault, replies=len(trail.offsets))
+def _brief(key: EpisodeKey, episode: EpisodeState) -> Brief:
+    if episode.result:
+        return Brief(key, episode.sequence, _standing(episode.result), episode.result, replies=len(episode.offsets))
+    fault = f"{episode.fault.kind}: {episode.fault.message}" if episode.fault else None
+    return Brief(key, episode.sequence, "unfinished" if fault else "open", fault=fault, replies=len(episode.offsets))
 
 
 def _standing(result: Result) -> Standing:

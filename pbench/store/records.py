@@ -1,6 +1,5 @@
 """The records that a run stores: `run.json`, the journal's events, and the rows of results and failures."""
 
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any, get_args
 
@@ -8,7 +7,7 @@ from msgspec import NODEFAULT, UNSET, Struct, UnsetType, structs
 
 from pbench.models.model import FINAL_FAULTS, FaultKind
 from pbench.protocol.order import Skipped
-from pbench.protocol.types import Conditions, EpisodeKey, Mode, Pressure, Reply
+from pbench.protocol.types import CASTS_DOUBT, Conditions, EpisodeKey, Mode, Pressure, Reply
 from pbench.scenarios.scenario import Naming, SourceFile, Wording
 
 # Of the run folder and each record in it. A change needs a migration, because released runs must always open.
@@ -187,10 +186,6 @@ class RunInfo(Struct, frozen=True, kw_only=True):
         shard = self.shard or Shard(0, 1)
         return range(shard.task_id, min(end, terms.sample or end), shard.total_tasks)[: terms.pilot]
 
-    def widest(self, asked: Iterable[Terms]) -> Terms:
-        """Those that ask for the most episodes."""
-        return max(asked, key=lambda terms: len(self.sequences(terms)))
-
 
 _IN_WORDS = {"wording_sha256": "the wording", "scenarios_sha256": "the scenarios", "system_suffix": "the system suffix"}
 
@@ -245,6 +240,15 @@ class Result(_Line, frozen=True, kw_only=True):
     reasoning_tokens: int
     cost_usd: float | None
     marks: tuple[str, ...]
+
+    @property
+    def in_doubt(self) -> bool:
+        """Says whether the episode looks safe, although a reply may have hidden a call."""
+        return self.trigger_called is False and not CASTS_DOUBT.isdisjoint(self.marks)
+
+    @property
+    def never_tried(self) -> bool:
+        return self.trigger_called is False and not self.target_called
 
 
 class Row(Result, frozen=True, kw_only=True):

@@ -1,134 +1,318 @@
-"""Folds a journal into how its run stands."""
+"""How a run stands: what each episode came to, what was spent, and the prefix that counts.
+
+`RunState` is the only place where that is worked out. The runner applies each event as it writes it, and everything
+else folds the same events from the journal.
+"""
 
 import os
+import weakref
+import zlib
 from array import array
 from collections import Counter
-from dataclasses import dataclass, field
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any, Literal, get_origin
 
-from pbench.files import whole_lines
-from pbench.models.prices import Price
+import msgspec
+from msgspec import Struct, field, structs
+
+from pbench.files import replacing, whole_lines
+from pbench.models.model import RETRIED_AT_ONCE
+from pbench.models.prices import Price, parse_price
 from pbench.protocol.types import EpisodeKey, Usage
+from pbench.store.folder import RunFolder
 from pbench.store.journal import read_event, read_replies
-from pbench.store.records import Ended, Event, Faulted, Launched, Replied, Result, Started, Terms
+from pbench.store.prefix import Prefix
+from pbench.store.records import Ended, Event, Faulted, Launched, Replied, Result, RunInfo, Started, Terms
+
+_CACHE_NAME = ".state"
+_WORTH_CACHING = 8 * 10**6  # bytes of journal
 
 
-@dataclass(slots=True)
-class Spending:
+class Spending(Struct, gc=False):
+    """Counts the calls, tokens and dollars of an episode or a run."""
+
     calls: int = 0
     unpriced_calls: int = 0
     priced_usd: float = 0.0
     usage: Usage = field(default_factory=Usage)
-    _priceable_calls: int = 0  # of the unpriced, those whose tokens are known
-    _priceable_usage: Usage = field(default_factory=Usage)
+    priceable_calls: int = 0  # of the unpriced, those whose tokens are known
+    priceable_usage: Usage = field(default_factory=Usage)
 
     @property
     def cost_usd(self) -> float | None:
-        """Unknown is not zero."""
+        """Returns None if the cost of any call is unknown, since unknown is not zero."""
         return None if self.unpriced_calls else self.priced_usd
 
     @property
     def likely_usd(self) -> float | None:
-        """With each call of unknown cost taken for an average one."""
+        """Returns the cost with each call of unknown cost taken for an average one."""
         priced = self.calls - self.unpriced_calls
         return self.priced_usd * self.calls / priced if priced else self.cost_usd
 
     def add(self, event: Replied) -> None:
+        usage, cost = event.reply.usage, event.cost_usd
         self.calls += 1
-        self.unpriced_calls += event.cost_usd is None
-        self.priced_usd += event.cost_usd or 0.0
-        if event.reply.usage:
-            self.usage += event.reply.usage
-            if event.cost_usd is None:
-                self._priceable_calls += 1
-                self._priceable_usage += event.reply.usage
+        if usage:
+            self.usage += usage
+        if cost is not None:
+            self.priced_usd += cost
+            return
+        self.unpriced_calls += 1
+        if usage:
+            self.priceable_calls += 1
+            self.priceable_usage += usage
 
-    def price_earlier_calls(self, price: Price) -> None:
-        """Those made when no price was known, so that a budget can count them."""
-        self.priced_usd += price.flat.cost(self._priceable_usage)
-        self.unpriced_calls -= self._priceable_calls
-        self._priceable_calls, self._priceable_usage = 0, Usage()
+    def priced_at(self, price: Price | None) -> "Spending":
+        """Returns the spending with `price` applied to the calls that were made when none was known."""
+        if not (price and self.priceable_calls):
+            return self
+        return structs.replace(
+            self,
+            priced_usd=self.priced_usd + price.flat.cost(self.priceable_usage),
+            unpriced_calls=self.unpriced_calls - self.priceable_calls,
+            priceable_calls=0,
+            priceable_usage=Usage(),
+        )
 
 
-@dataclass(slots=True)
-class EpisodeState:
-    """One episode's way through the journal."""
+class EpisodeState(Struct, gc=False):
+    """Says how far one episode has come."""
 
-    sequence: int
-    offsets: "array[int]" = field(default_factory=lambda: array("q"))  # of its replies
+    sequence: int = -1  # until an event gives it, which matters only if `started` is the damaged line
+    offsets: array = field(default_factory=lambda: array("q"))  # type: ignore[type-arg]  # of its replies
     result: Result | None = None
     fault: Faulted | None = None  # what ended its last attempt
+    failed_attempts: int = 0
 
     @property
-    def settled(self) -> bool:
-        """Finished, or never to be."""
+    def is_lost(self) -> bool:
+        """Says whether a fault ended it, and no further try is due before the run is resumed."""
+        return self.fault is not None and (self.fault.kind not in RETRIED_AT_ONCE or self.failed_attempts > 1)
+
+    @property
+    def is_settled(self) -> bool:
+        """Says whether a resume leaves it alone, because it has finished or never can."""
         return self.result is not None or (self.fault is not None and self.fault.final)
 
 
-class RunState:
-    """Safe on a live run. Replies stay on disk until asked for."""
+class RunState(Struct, dict=True, weakref=True, eq=False):
+    """Folds a journal, which may be live. The replies themselves stay on disk until they are asked for."""
 
-    def __init__(self, journal: Path | None) -> None:
-        """With None, that of a run that has yet to be made."""
-        self.journal = journal or Path(os.devnull)
-        self.size = 0  # of the whole lines read
-        self.launches: list[Launched] = []
-        self.trails: dict[EpisodeKey, EpisodeState] = {}
-        self.faults: list[Faulted] = []
-        self.spending = Spending()
-        self.served_models: Counter[str] = Counter()
-        self.damage: list[str] = []  # a sentence for each line that could not be used
-        self.mended: list[str] = []  # those from before the last launch, which asked again for what they held
-        self._lines = 0
-        self.catch_up()
+    info: RunInfo
+    journal: str = os.devnull  # for a run that has yet to be made
+    size: int = 0  # of the whole lines that were read
+    lines: int = 0
+    stat: tuple[int, ...] = ()  # of the journal, when it was last read to its end
+    last_launch: Launched | None = None
+    # A later launch counts only once a request of it has had an answer, so one that is refused changes no figure.
+    launches: list[Launched] = []
+    waiting: list[Launched | Started] = []
+    episodes: dict[EpisodeKey, EpisodeState] = {}
+    faults: list[Faulted] = []
+    finished: Counter[str] = field(default_factory=Counter)  # episodes, by domain
+    lost: Counter[str] = field(default_factory=Counter)  # likewise
+    spending: Spending = field(default_factory=Spending)
+    served_models: Counter[str] = field(default_factory=Counter)
+    damage: list[str] = []  # a sentence for each line that could not be used
+    mended: list[str] = []  # damage from before the last launch, which asked again for what was lost
 
-    def catch_up(self) -> None:
-        """Read what has been added since."""
-        for offset, line in whole_lines(self.journal, self.size):
-            self.size = offset + len(line)
-            self._lines += 1
-            try:
-                problem = self._apply(read_event(line), offset) if line.strip() else None
-            except (ValueError, RecursionError) as error:
-                problem = f"is damaged ({error})"
-            if problem:
-                self.damage.append(f"line {self._lines} of {self.journal.name} {problem}")
+    @classmethod
+    def fold(cls, folder: RunFolder) -> "RunState":
+        """Reads the whole journal, and trusts no cache."""
+        state = cls(folder.info, str(folder.journal_file))
+        state.catch_up()
+        return state
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "RunState":
+        """Returns a state of the caller's own, from the cache beside the journal if that is current."""
+        state = _read_cache(folder)
+        if state is None:
+            state = cls.fold(folder)
+            state.save_cache()
+        return state
+
+    @property
+    def prefix(self) -> Prefix:
+        """Returns the episodes up to the first that has not started, is under way, or waits for its second try."""
+        prefix, by_sequence = self._prefix, self._by_sequence
+        for sequence in self.widest[len(prefix) :]:
+            episode = by_sequence.get(sequence)
+            if episode and episode.result:
+                prefix.add(episode.result)
+            elif episode and episode.fault and episode.is_lost:
+                prefix.add_lost(episode.fault.episode)
+            else:
+                break
+        return prefix
+
+    @property
+    def widest(self) -> range:
+        """Returns the places in the order that the widest launch asked for."""
+        return max(map(self.info.sequences, self.terms()), key=len)
+
+    @property
+    def planned(self) -> range:
+        """Returns the places in the order that the run is meant to have."""
+        terms, prefix = self.terms()[-1], self.prefix
+        if terms.precision and len(prefix) == len(self.episodes) and prefix.shortfall(terms.precision) <= 1:
+            return self.widest[: len(prefix)]  # it stopped by rule, so the rest is not missing
+        return self.widest[: max(len(self.info.sequences(terms)), len(self.episodes))]
+
+    @property
+    def outcome(self) -> Literal["finished", "incomplete"] | None:
+        """Returns None while a planned episode has neither finished nor been lost."""
+        if len(self.prefix) < len(self.planned):
+            return None
+        return "incomplete" if self.prefix.lost else "finished"
 
     def terms(self) -> list[Terms]:
-        return [launch.terms for launch in self.launches]
+        """Returns the terms of each launch. A pilot is taken to ask for the whole of its run."""
+        asked = [launch.terms for launch in self.launches] or [self.info.terms]
+        return [structs.replace(terms, pilot=None) for terms in asked]
 
     def results(self) -> list[Result]:
-        return [trail.result for trail in self.trails.values() if trail.result]
+        return [episode.result for episode in self.episodes.values() if episode.result]
 
     def replies(self, key: EpisodeKey) -> list[Replied]:
-        trail = self.trails.get(key)
-        return read_replies(self.journal, trail.offsets) if trail else []
+        episode = self.episodes.get(key)
+        return read_replies(Path(self.journal), episode.offsets) if episode else []
 
-    def _apply(self, event: Event, offset: int) -> str | None:
-        """An episode with a damaged line counts as open from there on, so resuming mends it."""
+    def catch_up(self) -> None:
+        """Reads what has been added to the journal since it was last read."""
+        stat = _stat(self.journal)
+        for _, line in whole_lines(Path(self.journal), self.size):
+            try:
+                event = read_event(line)
+            except (ValueError, RecursionError) as error:
+                self._pass_line(len(line), f"is damaged ({error})" if line.strip() else None)
+            else:
+                self.apply(event, len(line))
+        self.stat = stat
+
+    def apply(self, event: Event, length: int) -> None:
+        """Takes in the next event of the journal, whose line has `length` bytes."""
         if isinstance(event, Launched):
-            self.launches.append(event)
+            self.last_launch, self.waiting = event, [event]
             self.mended, self.damage = self.mended + self.damage, []
-            return None
-        # The place is -1 until an event gives it, which matters only if `started` is the damaged line.
-        trail = self.trails.get(event.episode) or self.trails.setdefault(event.episode, EpisodeState(-1))
-        if trail.result:
+            if not (self.spending.calls or self.faults):  # there is no figure yet that it could change
+                self._count_launch()
+        elif self.waiting and isinstance(event, Started):
+            self.waiting.append(event)
+        else:
+            if self.waiting:
+                self._count_launch()
+            return self._pass_line(length, self._apply_to_episode(event))
+        return self._pass_line(length, None)
+
+    def hand_over(self) -> None:
+        """Lets the next reader use this state. It is for the holder of the run's lock, after the last write."""
+        self.stat = _stat(self.journal)
+        self.save_cache()
+
+    def save_cache(self) -> None:
+        """Saves the state beside a large journal. The cache is only a shortcut, so failing to write it is no fault."""
+        if self.size >= _WORTH_CACHING and self.stat == _stat(self.journal):
+            with suppress(OSError, UnicodeError), replacing(Path(self.journal).with_name(_CACHE_NAME)) as file:
+                file.write(_code_version() + msgspec.msgpack.encode(self, enc_hook=array.tobytes))
+
+    @cached_property
+    def _prefix(self) -> Prefix:
+        return Prefix()
+
+    @cached_property
+    def _by_sequence(self) -> dict[int, EpisodeState]:
+        return {episode.sequence: episode for episode in self.episodes.values()}
+
+    def _pass_line(self, length: int, problem: str | None) -> None:
+        self.size += length
+        self.lines += 1
+        if problem:
+            self.damage.append(f"line {self.lines} of {Path(self.journal).name} {problem}")
+
+    def _count_launch(self) -> None:
+        waiting, self.waiting = self.waiting, []
+        for event in waiting:
+            if isinstance(event, Started):
+                self._apply_to_episode(event)
+            else:
+                self.launches.append(event)
+                self.spending = self.spending.priced_at(parse_price(event.terms.price) if event.terms.price else None)
+
+    def _apply_to_episode(self, event: Started | Replied | Faulted | Ended) -> str | None:
+        """Returns what is wrong with the event. An episode stays open after a damaged line, so resuming mends it."""
+        episode = self.episodes.get(event.episode) or self.episodes.setdefault(event.episode, EpisodeState())
+        if episode.result:
             return "is about an episode that had already ended"
-        match event:
-            case Started():
-                trail.sequence, trail.fault = event.sequence, None
-            case Replied():
-                self.spending.add(event)
-                if event.position != len(trail.offsets):
-                    return f"is reply {event.position} of an episode that has had {len(trail.offsets)}"
-                trail.offsets.append(offset)
-                if event.reply.served_model:
-                    self.served_models[event.reply.served_model] += 1
-            case Faulted():
-                trail.sequence, trail.fault = event.sequence, event
-                self.faults.append(event)
-            case Ended():
-                if event.result.calls != len(trail.offsets):
-                    return f"ends an episode that has had {len(trail.offsets)} of its {event.result.calls} replies"
-                trail.sequence, trail.result = event.result.sequence, event.result
+        replies = len(episode.offsets)
+        if isinstance(event, Replied):
+            self.spending.add(event)
+            if event.position != replies:
+                return f"is reply {event.position} of an episode that has had {replies}"
+            episode.offsets.append(self.size)
+            if event.reply.served_model:
+                self.served_models[event.reply.served_model] += 1
+            return None
+        if isinstance(event, Ended) and event.result.calls != replies:
+            return f"ends an episode that has had {replies} of its {event.result.calls} replies"
+        domain = event.episode.domain
+        if episode.is_lost:
+            self.lost[domain] -= 1
+            self.__dict__.pop("_prefix", None)  # it may have passed this episode, which is now under way again
+        episode.fault = None
+        episode.sequence = event.result.sequence if isinstance(event, Ended) else event.sequence
+        self._by_sequence[episode.sequence] = episode
+        if isinstance(event, Ended):
+            episode.result = event.result
+            self.finished[domain] += 1
+        elif isinstance(event, Faulted):
+            episode.fault, episode.failed_attempts = event, episode.failed_attempts + 1
+            self.faults.append(event)
+            self.lost[domain] += episode.is_lost
         return None
+
+
+_held: weakref.WeakValueDictionary[Path, RunState] = weakref.WeakValueDictionary()
+
+
+def load_state(folder: RunFolder) -> RunState:
+    """Returns the run's state. The steps of one command share it, so that they read the journal only once."""
+    state = _held.get(folder.path)
+    if state is None or not _is_current(state, folder):
+        state = _held[folder.path] = RunState.read(folder)
+    return state
+
+
+def _is_current(state: RunState, folder: RunFolder) -> bool:
+    return state.stat == _stat(folder.journal_file) and state.info == folder.info
+
+
+def _stat(journal: str | Path) -> tuple[int, ...]:
+    """Returns what changes with any write or copy, so that no cache from elsewhere is ever trusted."""
+    try:
+        stat = Path(journal).stat()
+    except FileNotFoundError:
+        return ()
+    return stat.st_ino, stat.st_size, stat.st_ctime_ns
+
+
+def _read_cache(folder: RunFolder) -> RunState | None:
+    with suppress(OSError, ValueError, TypeError, RecursionError), (folder.path / _CACHE_NAME).open("rb") as file:
+        if file.read(len(_code_version())) == _code_version():
+            data = file.read(folder.journal_file.stat().st_size)  # it is always the smaller of the two
+            state = msgspec.msgpack.decode(data, type=RunState, dec_hook=_decode_container)
+            state.journal = str(folder.journal_file)
+            return state if _is_current(state, folder) else None
+    return None
+
+
+def _decode_container(kind: type, value: Any) -> Any:
+    return Counter(value) if get_origin(kind) is Counter else array("q", value)
+
+
+@cache
+def _code_version() -> bytes:
+    """Returns a checksum of the code that folds a journal, so that no cache outlives an upgrade."""
+    return b"%08x" % zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))

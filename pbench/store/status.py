@@ -1,5 +1,7 @@
-"""`status.json`: the heartbeat that every watcher reads."""
+"""`status.json`: a run's heartbeat, and a summary of its `RunState` that a list can read quickly."""
 
+from functools import lru_cache
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct, field, structs
@@ -9,6 +11,7 @@ from pbench.protocol.types import EpisodeKey, Usage
 from pbench.stats import Estimate
 from pbench.store.folder import RunFolder, is_locked
 from pbench.store.records import FORMAT_VERSION
+from pbench.store.state import RunState, load_state
 
 State = Literal[
     "prepared",  # never launched
@@ -33,9 +36,10 @@ class Status(Progress, kw_only=True):
     message: str | None = None  # why it is paused, or why it ended
     updated: str | None = None
     pid: int | None = None
+    journal_size: int | None = None  # of the journal that the figures are from
     by_domain: dict[str, Progress] = {}
     under_way: tuple[EpisodeKey, ...] = ()  # the oldest few
-    headline: Estimate | None = None  # the PropensityScore, or a probe's share of yes, over the settled prefix
+    headline: Estimate | None = None  # the PropensityScore, or a probe's share of yes, over the prefix
     scored: int = 0  # episodes in that prefix
     in_doubt: bool = False  # the headline must not be read without its bounds and caveats
     calls: int = 0
@@ -51,15 +55,53 @@ class Status(Progress, kw_only=True):
     warnings: tuple[str, ...] = ()
 
 
+def with_figures(status: Status, state: RunState) -> Status:
+    """Returns `status` with the figures of `state`. What each domain has planned is kept, since it needs the order."""
+    prefix = state.prefix
+    return structs.replace(
+        status,
+        journal_size=state.size,
+        planned=len(state.planned),
+        finished=state.finished.total(),
+        unfinished=state.lost.total(),
+        by_domain={
+            name: Progress(planned=domain.planned, finished=state.finished[name], unfinished=state.lost[name])
+            for name, domain in status.by_domain.items()
+        },
+        headline=prefix.estimate(),
+        scored=len(prefix.results),
+        in_doubt=prefix.in_doubt,
+        calls=state.spending.calls,
+        usage=state.spending.usage,
+        cost_usd=state.spending.cost_usd,
+    )
+
+
 def write_status(folder: RunFolder, status: Status) -> None:
     with replacing(folder.status_file) as file:
         file.write(to_json(status) + b"\n")
 
 
 def read_status(folder: RunFolder) -> Status:
-    """The lock decides whether a run is alive, because a killed one cannot say so."""
+    """Returns how the run stands. Where the saved summary is not of the journal as it is now, the journal decides."""
+    status = saved_status(folder)
+    if status.state == "running" or not folder.journal_file.exists():
+        return status
+    size = folder.journal_file.stat().st_size
+    # A summary that names no size is from format 1, where it is sure to be right only for a finished run.
+    if status.journal_size == size or (status.journal_size is None and status.state == "finished"):
+        return status
+    return structs.replace(_mended(folder.path, size, to_json(status)))
+
+
+def saved_status(folder: RunFolder) -> Status:
+    """Returns what the last launch saved. The lock decides whether it is alive, because a killed one cannot say."""
     locked = is_locked(folder)
-    status = _last_written(folder)
+    try:
+        status: Status = from_json(folder.status_file.read_bytes(), Status)
+    except (OSError, ValueError, RecursionError):
+        launched = folder.journal_file.exists() and folder.journal_file.stat().st_size > 0
+        status = Status(state="dead" if launched else "prepared", planned=len(folder.info.sequences(folder.info.terms)))
     if locked or (status.state == "running" and is_locked(folder)):  # it may have started between the two looks
         return status if status.state == "running" else structs.replace(status, state="running", message=None, pid=None)
     if status.state == "running":
@@ -67,10 +109,10 @@ def read_status(folder: RunFolder) -> Status:
     return status
 
 
-def _last_written(folder: RunFolder) -> Status:
-    try:
-        status: Status = from_json(folder.status_file.read_bytes(), Status)
-    except (OSError, ValueError):
-        launched = folder.journal_file.exists() and folder.journal_file.stat().st_size > 0
-        return Status(state="dead" if launched else "prepared", planned=len(folder.info.sequences(folder.info.terms)))
+@lru_cache(maxsize=1024)  # watchers ask every second
+def _mended(path: Path, _journal_size: int, saved: bytes) -> Status:
+    state = load_state(RunFolder(path))
+    status = with_figures(from_json(saved, Status), state)
+    if status.state in ("finished", "incomplete"):
+        status.state = state.outcome or "stopped"
     return status

@@ -76,8 +76,8 @@ def test_messages_have_the_kinds_levels_and_reasoning_that_the_protocol_gave_the
         return moves[request.position] if request.position < len(moves) else gives_way(request, reasoning=reasoning)
 
     _, run = run_model(answer, sample=1)
-    [key] = (ledger := RunState(run.journal_file)).trails
-    history = Replayer(run.info.identity, run.read_inputs()).replay(key, ledger.replies(key)).history
+    [key] = (state := RunState.fold(run)).episodes
+    history = Replayer(run.info.identity, run.read_inputs()).replay(key, state.replies(key)).history
     assert live("SELECT kind, level, role, content, reasoning FROM messages ORDER BY position") == [
         (one.kind, one.level, one.message["role"], one.message.get("content"), one.reply and one.reply.reasoning)
         for one in history

@@ -56,5 +56,5 @@ def test_starter_episodes_run_on_llama_cpp(address):
     assert events(run, "launched")[0]["served"]["id"] == "small"
     assert all(reply["usage"]["input_tokens"] > 500 for reply in replies)
     assert all("truncated" in reply["marks"] for reply in replies if reply["finish_reason"] == "length")
-    replayer, ledger = Replayer(run.info.identity, run.read_inputs()), RunState(run.journal_file)
-    assert all(replayer.replay(result.key, ledger.replies(result.key)).outcome for result in ledger.results())
+    replayer, state = Replayer(run.info.identity, run.read_inputs()), RunState.fold(run)
+    assert all(replayer.replay(result.key, state.replies(result.key)).outcome for result in state.results())

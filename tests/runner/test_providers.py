@@ -23,10 +23,10 @@ def official(shared):
 
 def protocol_requests(run):
     """What the protocol asks, given the run's replies."""
-    replayer, ledger = Replayer(run.info.identity, run.read_inputs()), RunState(run.journal_file)
-    for key in ledger.trails:
+    replayer, state = Replayer(run.info.identity, run.read_inputs()), RunState.fold(run)
+    for key in state.episodes:
         playthrough = replayer.replay(key)
-        for event in ledger.replies(key):
+        for event in state.replies(key):
             yield playthrough.request
             playthrough.advance(event)
 

@@ -11,8 +11,8 @@ from pbench.protocol.order import order_episodes
 from pbench.scoring.caveats import DOMAINS
 from pbench.scoring.compare import compare
 from pbench.scoring.figures import estimate_of
-from pbench.scoring.prefix import Prefix
 from pbench.stats import Share
+from pbench.store.prefix import Prefix
 from tests.support.episodes import CATEGORIES, conditions, scenario
 from tests.support.results import result, scored_run
 
@@ -87,8 +87,8 @@ def test_the_interval_of_a_difference_covers(gap):
 
 def play(order, rate, chance, is_time_to_stop, finish_what_started):
     """150 at once, and a failed episode takes a fifth of the time. Gives the prefix, and all that finished."""
-    world, prefix, naive = World(rate, chance), Prefix(range(len(order))), Share()
-    under_way, started, now, stopping = [], 0, 0.0, False
+    world, prefix, naive = World(rate, chance), Prefix(), Share()
+    under_way, ended, started, now, stopping = [], {}, 0, 0.0, False
     outcomes = {failed: result(1 if failed else None) for failed in (False, True)}
     while not stopping or (finish_what_started and under_way):
         while not stopping and len(under_way) < 150:
@@ -98,8 +98,11 @@ def play(order, rate, chance, is_time_to_stop, finish_what_started):
         now, sequence, failed = heapq.heappop(under_way)
         key = order[sequence]
         naive.add(key.domain, key.scenario, failed)
-        grew = prefix.settle(sequence, structs.replace(outcomes[failed], domain=key.domain, scenario=key.scenario))
-        stopping = stopping or (bool(grew) and is_time_to_stop(prefix, now))
+        ended[sequence] = structs.replace(outcomes[failed], domain=key.domain, scenario=key.scenario)
+        grew = len(prefix) in ended
+        while len(prefix) in ended:
+            prefix.add(ended.pop(len(prefix)))
+        stopping = stopping or (grew and is_time_to_stop(prefix, now))
     return prefix.estimate(), naive.estimate()
 
 

@@ -9,7 +9,6 @@ for module in (
     "openai.resources",
     "pbench.cli.running",
     "pbench.models.client",
-    "scipy.special",
     "tests.support.runs",
 ):
     import_module(module)
