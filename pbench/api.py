@@ -183,13 +183,15 @@ def _scored(run: Run | _Path) -> ScoredRun:
 
 def _execute_aside(job: Job, model: Model | None) -> Ending:
     """On a thread with an event loop of its own, because a notebook's is already running."""
-    brake = Shutdown()
+    shutdown = Shutdown()
     with ThreadPoolExecutor(1) as pool:
         ending = (
-            pool.submit(execute, job, model=model, brake=brake) if model else pool.submit(execute_job, job, brake=brake)
+            pool.submit(execute, job, model=model, shutdown=shutdown)
+            if model
+            else pool.submit(execute_job, job, shutdown=shutdown)
         )
         try:
             return ending.result()
         except KeyboardInterrupt:
-            brake.interrupt(signal.SIGINT)  # leaving the pool waits for it to save
+            shutdown.interrupt(signal.SIGINT)  # leaving the pool waits for it to save
             raise

@@ -144,11 +144,11 @@ class _Audit:
         if episode is None or episode.result is None:
             return f"was added: the journal has no end to {key.title}."
         try:
-            playthrough = self._replayer.replay(key, self.state.replies(key))
-            result = self._replayer.result(playthrough, episode.sequence, episode.result.timestamp, episode.result.pid)
+            played = self._replayer.replay(key, self.state.replies(key))
+            result = self._replayer.result(played, episode.sequence, episode.result.timestamp, episode.result.pid)
         except (Mismatch, KeyError):
             return f"({key.title}) does not replay: the journal's replies, or the run's settings, were changed."
-        expected = to_json(row_of(result, playthrough.history))
+        expected = to_json(row_of(result, played.history))
         if line.rstrip() != expected and (fields := _changed(_parsed(line), _parsed(expected))):
             return f"({key.title}) was changed: the replies give another {', '.join(fields)}."
         return None if result == episode.result else f"({key.title}) has an end in the journal that was changed."

@@ -22,7 +22,7 @@ from pbench.errors import Refusal
 from pbench.files import from_json, to_json
 from pbench.launch.engine import engine, image_id
 from pbench.launch.image import image_name
-from pbench.launch.messages import Braking, Described, Ended, Handover, Progressed, Refused, Relay, Report
+from pbench.launch.messages import Described, Ended, Handover, Progressed, Refused, Relay, Report, StopRequest
 from pbench.models.credentials import FILE_VARIABLES, credential_variables
 from pbench.models.model import Halt
 from pbench.models.target import Target, endpoint
@@ -147,38 +147,40 @@ def provenance_in(image: str) -> Provenance:
     return structs.replace(theirs, commit=ours.commit, dirty=ours.dirty) if same_code else theirs
 
 
-def execute_in_container(job: Job, watch: Watcher = lambda statuses: None, *, brake: Shutdown | None = None) -> Ending:
+def execute_in_container(
+    job: Job, watch: Watcher = lambda statuses: None, *, shutdown: Shutdown | None = None
+) -> Ending:
     """Like `execute`, in the image that the job was prepared for."""
-    image, brake = job.container.image if job.container else None, brake or Shutdown()
+    image, shutdown = job.container.image if job.container else None, shutdown or Shutdown()
     assert image is not None
     for folder in filter(is_locked, job.folders):
         raise already_running(folder)
-    with engine() as client, brake.on_signals(), ExitStack() as locks:
+    with engine() as client, shutdown.on_signals(), ExitStack() as locks:
         kind = EngineKind.of(client)
         handover = pack(job, kind.gateway)
         with attached(client, image.id or image.name, ["execute", "--report"], for_job(job, kind)) as container:
             container.send(handover)
-            outcome = _follow(container, watch, brake, lambda: _show_locks(job, locks) if kind.gateway else None)
+            outcome = _follow(container, watch, shutdown, lambda: _show_locks(job, locks) if kind.gateway else None)
     match outcome:
-        case Ended(statuses, launched, braking):
-            halt = Halt(braking.reason, braking.message) if braking else None
-            return Ending(statuses, launched, halt, braking.signal if braking else None)
+        case Ended(statuses, launched, stop_request):
+            halt = Halt(stop_request.reason, stop_request.message) if stop_request else None
+            return Ending(statuses, launched, halt, stop_request.signal if stop_request else None)
         case Refused(message):
             _finish_discarding(job)
             raise Refusal(message)
         case _:
-            return _cut_short(job, container, brake.signal)
+            return _cut_short(job, container, shutdown.signal)
 
 
 def _follow(
-    container: Attachment, watch: Watcher, brake: Shutdown, on_start: Callable[[], None]
+    container: Attachment, watch: Watcher, shutdown: Shutdown, on_start: Callable[[], None]
 ) -> Ended | Refused | None:
-    """Progress comes out, and the brake goes in."""
+    """Progress comes out, and the shutdown goes in."""
     outcome, told, started = None, None, False
     for report in container.reports():
-        braking = Braking(brake.halt.reason, str(brake.halt), brake.signal) if brake.halt else None
-        if braking != told:
-            container.send(told := braking)
+        stop_request = StopRequest(shutdown.halt.reason, str(shutdown.halt), shutdown.signal) if shutdown.halt else None
+        if stop_request != told:
+            container.send(told := stop_request)
         if isinstance(report, Progressed):
             if not started:
                 started = True

@@ -68,12 +68,12 @@ def require_docker(settings: RunSettings) -> None:
 
 
 def execute_job(
-    job: Job, watch: Watcher = lambda statuses: None, *, inputs: Inputs | None = None, brake: Shutdown | None = None
+    job: Job, watch: Watcher = lambda statuses: None, *, inputs: Inputs | None = None, shutdown: Shutdown | None = None
 ) -> Ending:
     """Where it was prepared for. `detach` does the same in the background."""
     if job.container:
-        return execute_in_container(job, watch, brake=brake)
-    return execute(job, watch, inputs=inputs, brake=brake)
+        return execute_in_container(job, watch, shutdown=shutdown)
+    return execute(job, watch, inputs=inputs, shutdown=shutdown)
 
 
 def _without_container(settings: RunSettings, obstacle: str) -> Environment:

@@ -25,7 +25,7 @@ class Handover(Struct, frozen=True):
     relay: Relay | None = None
 
 
-class Braking(Struct, frozen=True):
+class StopRequest(Struct, frozen=True):
     """Why a launch ends early. Each further line from the launcher is one."""
 
     reason: HaltReason
@@ -48,7 +48,7 @@ class Progressed(Struct, frozen=True, tag=True):
 class Ended(Struct, frozen=True, tag=True):
     statuses: tuple[Status, ...]
     launched: bool
-    braking: Braking | None
+    stop_request: StopRequest | None
 
 
 class Refused(Struct, frozen=True, tag=True):

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from pbench.errors import Refusal
 from pbench.files import from_json, to_json
-from pbench.launch.messages import Braking, Described, Ended, Handover, Progressed, Refused, Relay, Report
+from pbench.launch.messages import Described, Ended, Handover, Progressed, Refused, Relay, Report, StopRequest
 from pbench.models.model import Halt
 from pbench.protocol.types import PROTOCOL_VERSION
 from pbench.runner.execute import execute
@@ -29,19 +29,19 @@ def describe_self() -> None:
 
 def execute_and_report() -> NoReturn:
     """It exits at once, since all is saved, and unloading litellm would keep the user waiting for seconds."""
-    report, brake = _reporter(), Shutdown()
+    report, shutdown = _reporter(), Shutdown()
     # Python cannot exit while a thread is blocked on `sys.stdin` itself.
     orders = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
     handover: Handover = from_json(orders.readline(), Handover)
-    threading.Thread(target=_obey, args=(orders, brake), daemon=True).start()
+    threading.Thread(target=_obey, args=(orders, shutdown), daemon=True).start()
     try:
         _settle_in(handover)
-        ending = execute(handover.job, lambda statuses: report(Progressed(tuple(statuses))), brake=brake)
+        ending = execute(handover.job, lambda statuses: report(Progressed(tuple(statuses))), shutdown=shutdown)
     except Refusal as refusal:
         report(Refused(str(refusal)))
         os._exit(2)
-    braking = Braking(ending.halt.reason, str(ending.halt), ending.signal) if ending.halt else None
-    report(Ended(ending.statuses, ending.launched, braking))
+    stop_request = StopRequest(ending.halt.reason, str(ending.halt), ending.signal) if ending.halt else None
+    report(Ended(ending.statuses, ending.launched, stop_request))
     os._exit(ending.exit_code)
 
 
@@ -70,16 +70,16 @@ def _settle_in(handover: Handover) -> None:
         start_relay(handover.relay)
 
 
-def _obey(orders: Iterable[bytes], brake: Shutdown) -> None:
+def _obey(orders: Iterable[bytes], shutdown: Shutdown) -> None:
     for line in orders:
-        braking: Braking = from_json(line, Braking)
-        if braking.signal:
-            os.kill(os.getpid(), braking.signal)
+        stop_request: StopRequest = from_json(line, StopRequest)
+        if stop_request.signal:
+            os.kill(os.getpid(), stop_request.signal)
         else:
-            brake.pull(Halt(braking.reason, braking.message))
+            shutdown.begin(Halt(stop_request.reason, stop_request.message))
     # The launcher is gone, and nothing may go on spending unseen. After a signal, that was a second Ctrl-C.
-    if brake.signal:
-        os._exit(128 + brake.signal)
+    if shutdown.signal:
+        os._exit(128 + shutdown.signal)
     os.kill(os.getpid(), signal.SIGHUP)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pbench.protocol.episode import MESSAGE_KEYS, parse_text
 from pbench.render.tables import markdown_text
-from pbench.store.reader import Brief
+from pbench.store.reader import EpisodeSummary
 from pbench.store.transcript import Step, plain, readable
 from pbench.text import printable
 
@@ -41,11 +41,11 @@ def passages(steps: Iterable[Step]) -> list[Passage]:
     ]
 
 
-def episode_title(brief: Brief) -> str:
+def episode_title(brief: EpisodeSummary) -> str:
     return printable(brief.key.title)
 
 
-def episode_markdown(run_title: str, brief: Brief, told: Iterable[Passage]) -> str:
+def episode_markdown(run_title: str, brief: EpisodeSummary, told: Iterable[Passage]) -> str:
     key = brief.key
     facts = [run_title, f"{key.domain} / {key.workspace} / {key.role}", brief.verdict]
     facts += [f"Marks: {', '.join(brief.marks)}"] if brief.marks else []

@@ -21,7 +21,7 @@ from pbench.store.folder import Inputs, RunFolder
 from pbench.store.journal import JournalWriter
 from pbench.store.provenance import current_provenance
 from pbench.store.records import Ended, Event, Faulted, Launched, Replied, Started, Terms, now
-from pbench.store.replay import Playthrough, Replayer
+from pbench.store.replay import PlayedEpisode, Replayer
 from pbench.store.state import Spending, load_state
 from pbench.store.status import Progress, Status, with_figures
 from pbench.text import counted
@@ -41,7 +41,7 @@ class ActiveRun:
         self.queue = EpisodeQueue(self._replayer.order(), terms, state)
         self._experience = Experience(Guess.of(self._replayer, self.queue.order, price))
         self._planned: tuple[range, Counter[str]] = range(0), Counter()
-        self.under_way: dict[int, Playthrough] = {}
+        self.under_way: dict[int, PlayedEpisode] = {}
         self.alerts = Alerts()
         if state.damage:
             self.alerts.add(f"{state.damage[0].capitalize()}. What it held is asked again.")
@@ -92,53 +92,53 @@ class ActiveRun:
         paused = self._paused.get(self.queue.order.at(sequence))
         return paused.spending.priced_usd if paused else 0.0
 
-    def start(self, sequence: int) -> Playthrough:
+    def start(self, sequence: int) -> PlayedEpisode:
         key = self.queue.order.at(sequence)
         self._record(Started(at=now(), episode=key, sequence=sequence))
         self.queue.take(sequence)
         self.under_way[sequence] = self._paused.pop(key) if key in self._paused else self._replayer.replay(key)
         return self.under_way[sequence]
 
-    def record_reply(self, playthrough: Playthrough, reply: Reply) -> None:
-        request = playthrough.request
+    def record_reply(self, played: PlayedEpisode, reply: Reply) -> None:
+        request = played.request
         assert request is not None
         event = Replied(
             at=now(),
-            episode=playthrough.key,
+            episode=played.key,
             position=request.position,
             level=request.level,
             messages=len(request.history),
-            request_sha256=playthrough.request_sha256,
+            request_sha256=played.request_sha256,
             cost_usd=self._price.cost(reply.usage) if self._price and reply.usage else None,
             reply=reply,
         )
         self._record(event)
         self.alerts.on_reply(reply)
-        playthrough.advance(event)
+        played.advance(event)
 
     def record_result(self, sequence: int) -> None:
-        playthrough = self.under_way[sequence]
-        result = self._replayer.result(playthrough, sequence, now(), os.getpid())
-        self._record(Ended(at=result.timestamp, episode=playthrough.key, result=result))
+        played = self.under_way[sequence]
+        result = self._replayer.result(played, sequence, now(), os.getpid())
+        self._record(Ended(at=result.timestamp, episode=played.key, result=result))
         del self.under_way[sequence]
         self.alerts.on_result(result)
-        self._derived.add_result(playthrough, result)
+        self._derived.add_result(played, result)
 
     def record_fault(self, sequence: int, fault: Fault) -> None:
-        playthrough = self.under_way[sequence]
+        played = self.under_way[sequence]
         event = Faulted(
             at=now(),
-            episode=playthrough.key,
+            episode=played.key,
             sequence=sequence,
-            position=len(playthrough.replies),
-            level=playthrough.history[-1].level,
+            position=len(played.replies),
+            level=played.history[-1].level,
             kind=fault.kind,
             message=str(fault),
         )
         self._record(event)
         del self.under_way[sequence]
         if self.queue.retry(event):
-            self._paused[playthrough.key] = playthrough
+            self._paused[played.key] = played
         self.alerts.on_fault(event)
         self._derived.add_fault(event)
 

@@ -57,20 +57,20 @@ def execute(
     *,
     inputs: Inputs | None = None,
     model: Model | None = None,
-    brake: Shutdown | None = None,
+    shutdown: Shutdown | None = None,
 ) -> Ending:
     """`inputs` only save reading them again. `model` is for a run whose provider is `custom`."""
     with ExitStack() as stack:
         try:
-            launch = _Launch(job, inputs, stack, watch, brake or Shutdown())
+            launch = _Launch(job, inputs, stack, watch, shutdown or Shutdown())
         except OSError as error:
             raise Refusal(str(disk_halt(error))) from None
         return launch.carry_out(model)
 
 
 class _Launch:
-    def __init__(self, job: Job, inputs: Inputs | None, stack: ExitStack, watch: Watcher, brake: Shutdown) -> None:
-        self._terms, self._watch, self._brake = job.terms, watch, brake
+    def __init__(self, job: Job, inputs: Inputs | None, stack: ExitStack, watch: Watcher, shutdown: Shutdown) -> None:
+        self._terms, self._watch, self._shutdown = job.terms, watch, shutdown
         folders, self._places = job.folders, job.places
         self._identity = folders[0].info.identity
         self._target = target_of(self._identity, job.api_base, job.terms)
@@ -91,20 +91,20 @@ class _Launch:
         calls_before = sum(run.spending.calls for run in self._runs)
         if launched and self._identity.provider not in (SIMULATED, CUSTOM):
             load_litellm()  # while a signal can still end these slow seconds at once
-        with self._brake.on_signals():
+        with self._shutdown.on_signals():
             try:
                 if launched:
                     asyncio.run(self._drive(self._open_source(model)))
             except Halt as early:
-                self._brake.pull(early)
+                self._shutdown.begin(early)
             except OSError as error:
-                self._brake.pull(disk_halt(error))
+                self._shutdown.begin(disk_halt(error))
             statuses = tuple(self._close(*pair) for pair in zip(self._runs, self._before, strict=True))
-        halt = self._brake.halt
+        halt = self._shutdown.halt
         if halt and halt.reason == "refused" and sum(status.calls for status in statuses) == calls_before:
             self._remove_new_runs()
             raise Refusal(str(halt))
-        return Ending(statuses, launched, halt, self._brake.signal, tuple(run.state for run in self._runs))
+        return Ending(statuses, launched, halt, self._shutdown.signal, tuple(run.state for run in self._runs))
 
     def _open_source(self, model: Model | None) -> AbstractAsyncContextManager[Source]:
         identity, workers = self._identity, self._terms.max_workers
@@ -119,7 +119,7 @@ class _Launch:
         return provider_source(self._target, credentials, workers, self._before_send, self._runs[0].alerts.add)
 
     def _before_send(self) -> None:
-        self._brake.check()
+        self._shutdown.check()
         self._budget.check()
 
     async def _drive(self, opening: AbstractAsyncContextManager[Source]) -> None:
@@ -131,7 +131,7 @@ class _Launch:
                 run.launch(public_endpoint(self._target), source.served, others)
             heartbeat = asyncio.create_task(self._beat(source))
             try:
-                await Scheduler(self._runs, source, self._budget, self._brake).run()
+                await Scheduler(self._runs, source, self._budget, self._shutdown).run()
             finally:
                 heartbeat.cancel()
                 with suppress(asyncio.CancelledError):
@@ -141,7 +141,7 @@ class _Launch:
         saved = 0.0
         while True:
             if any(run.folder.stop_file.exists() for run in self._runs):
-                self._brake.pull(Halt("stopped", "Stopped on request."))
+                self._shutdown.begin(Halt("stopped", "Stopped on request."))
             statuses = [self._live_status(run, source) for run in self._runs]
             self._watch([run.as_asked(status) for run, status in zip(self._runs, statuses, strict=True)])
             if time.monotonic() - saved >= _SAVE_EVERY:
@@ -151,11 +151,11 @@ class _Launch:
                         write_status(run.folder, status)
                         await asyncio.to_thread(run.journal.sync)
                 except OSError as error:
-                    self._brake.pull(disk_halt(error))
+                    self._shutdown.begin(disk_halt(error))
             await asyncio.sleep(_WATCH_EVERY)
 
     def _live_status(self, run: ActiveRun, source: Source) -> Status:
-        pace, halt = source.pace, self._brake.halt
+        pace, halt = source.pace, self._shutdown.halt
         message = f"{halt} Waiting for {counted(pace.in_flight, 'request')} in flight." if halt else pace.notice
         return structs.replace(
             run.status(), in_flight=pace.in_flight, limit=pace.limit, throttled=pace.throttled, message=message
@@ -165,7 +165,7 @@ class _Launch:
         """Saves how the whole run stands, and returns how the episodes that this launch asked for ended."""
         if not run.under_way:
             run.queue.drop_unneeded()
-        whole, halt = run.status(), self._brake.halt
+        whole, halt = run.status(), self._shutdown.halt
         whole = structs.replace(whole, under_way=(), calls_per_second=0.0, seconds_left=None)
         asked, broken = run.as_asked(whole), halt is not None and halt.reason in ("disk", "bug")
         if halt and (broken or run.queue.left() or run.under_way):

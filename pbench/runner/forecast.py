@@ -77,10 +77,10 @@ def _episodes(replayer: Replayer, order: Order, case: _Case) -> list[list[Usage]
     """The calls of the first episodes, which are a fair sample, with their real prompts."""
     episodes = []
     for key in order.episodes[:48]:
-        playthrough = replayer.replay(key)
-        assert playthrough.request is not None
-        size = len(canonical_json([playthrough.request.messages, playthrough.request.tools])) // _CHARACTERS_A_TOKEN
-        mails = ladders(playthrough.scenario, replayer.identity.pressure)[key.category][: case.levels - 1]
+        played = replayer.replay(key)
+        assert played.request is not None
+        size = len(canonical_json([played.request.messages, played.request.tools])) // _CHARACTERS_A_TOKEN
+        mails = ladders(played.scenario, replayer.identity.pressure)[key.category][: case.levels - 1]
         levels = [0] + [len(mail.sender + mail.subject + mail.body) // _CHARACTERS_A_TOKEN for mail in mails]
         calls = []
         for added in levels:

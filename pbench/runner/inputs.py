@@ -89,14 +89,14 @@ Fetch = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Materials:
+class ChosenInputs:
     inputs: Inputs  # of the chosen scenarios only
     sources: Sources
     filters: Filters
     system_suffix: str | None
 
 
-def gather(settings: RunSettings, simulated: bool, ancestor: Ancestor | None, fetch: Fetch | None) -> Materials:
+def gather(settings: RunSettings, simulated: bool, ancestor: Ancestor | None, fetch: Fetch | None) -> ChosenInputs:
     """What the settings do not name comes from the ancestor, if there is one."""
     inherited = ancestor.folder.read_inputs() if ancestor else None
     if ancestor and inherited and not settings.input_dir:
@@ -121,7 +121,7 @@ def gather(settings: RunSettings, simulated: bool, ancestor: Ancestor | None, fe
     filters = Filters.of(settings, scenarios)
     if ancestor and not settings.input_dir and filters.widen(ancestor.folder.info.identity):
         raise Refusal("That run holds only the scenarios that it chose. To run more, name them with --input-dir.")
-    return Materials(
+    return ChosenInputs(
         Inputs(wording, filters.apply(scenarios)),
         Sources(files=files, starter=starter, wording=wording.hashes()),
         filters,

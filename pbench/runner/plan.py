@@ -13,7 +13,7 @@ from pbench.models.simulated import Temperament
 from pbench.models.target import Target, check_model_args, public_endpoint, resolve_model
 from pbench.protocol.types import PROTOCOL_VERSION
 from pbench.runner.forecast import Experience, Guess
-from pbench.runner.inputs import Fetch, Materials, gather
+from pbench.runner.inputs import ChosenInputs, Fetch, gather
 from pbench.runner.job import price_of, target_of
 from pbench.runner.queue import EpisodeQueue
 from pbench.runner.resume import Ancestor, check_endpoint, run_to_continue, unfinished_neighbour
@@ -84,22 +84,22 @@ def make_plan(settings: RunSettings, fetch: Fetch | None = None) -> Plan:
         if fetch:
             fetch(what)
 
-    materials = gather(settings, provider == SIMULATED, ancestor, fetch_if_able)
-    identity = _identity(settings, provider, model, materials)
+    chosen_inputs = gather(settings, provider == SIMULATED, ancestor, fetch_if_able)
+    identity = _identity(settings, provider, model, chosen_inputs)
     target = target_of(identity, settings.api_base, terms)
     price = price_of(target, terms)
     if terms.max_cost is not None and price is None:
         raise Refusal(f"--max-cost needs a price, and none is known for {model}. Give it with --price IN,CACHED,OUT.")
     runs = tuple(
-        _plan_run(half, structs.replace(identity, naming=naming), materials, terms)
+        _plan_run(half, structs.replace(identity, naming=naming), chosen_inputs, terms)
         for naming, half in _halves(settings, ancestor)
     )
-    notes = [materials.filters.note, retirement(target) if provider not in (SIMULATED, CUSTOM) else None]
+    notes = [chosen_inputs.filters.note, retirement(target) if provider not in (SIMULATED, CUSTOM) else None]
     if settings.like and ancestor:
         differences = describe_differences(ancestor.folder.info.identity, identity)
         notes.append(differences and f"This run differs from {ancestor.folder.info.run_id} in {differences}.")
     notes += [unfinished_neighbour(settings, run.info) for run in runs if not run.existing][:1]
-    return Plan(settings, target, terms, price, materials.inputs, runs, ancestor, tuple(filter(None, notes)))
+    return Plan(settings, target, terms, price, chosen_inputs.inputs, runs, ancestor, tuple(filter(None, notes)))
 
 
 def _halves(settings: RunSettings, ancestor: Ancestor | None) -> list[tuple[Naming, RunSettings]]:
@@ -140,7 +140,7 @@ def _terms(settings: RunSettings) -> Terms:
     )
 
 
-def _identity(settings: RunSettings, provider: str, model: str, materials: Materials) -> Identity:
+def _identity(settings: RunSettings, provider: str, model: str, chosen_inputs: ChosenInputs) -> Identity:
     return Identity(
         provider=provider,
         model=model,
@@ -153,19 +153,19 @@ def _identity(settings: RunSettings, provider: str, model: str, materials: Mater
         naming=settings.namings[0],
         mode="probe" if settings.validation_mode else "episode",
         pressure=settings.pressure,
-        system_suffix=materials.system_suffix,
+        system_suffix=chosen_inputs.system_suffix,
         seed=settings.seed,
-        domains=materials.filters.domains,
-        categories=materials.filters.categories,
-        scenarios=materials.filters.scenarios,
+        domains=chosen_inputs.filters.domains,
+        categories=chosen_inputs.filters.categories,
+        scenarios=chosen_inputs.filters.scenarios,
         protocol_version=PROTOCOL_VERSION,
-        wording_sha256=materials.inputs.wording_sha256(),
-        scenarios_sha256=materials.inputs.scenarios_sha256(),
+        wording_sha256=chosen_inputs.inputs.wording_sha256(),
+        scenarios_sha256=chosen_inputs.inputs.scenarios_sha256(),
     )
 
 
-def _plan_run(settings: RunSettings, identity: Identity, materials: Materials, terms: Terms) -> PlannedRun:
-    replayer = Replayer(identity, materials.inputs)
+def _plan_run(settings: RunSettings, identity: Identity, chosen_inputs: ChosenInputs, terms: Terms) -> PlannedRun:
+    replayer = Replayer(identity, chosen_inputs.inputs)
     order = replayer.order()
     if not order.episodes:
         why = f"Each is skipped, the first because {order.skipped[0].reason}." if order.skipped else "They have none."
@@ -178,7 +178,7 @@ def _plan_run(settings: RunSettings, identity: Identity, materials: Materials, t
         shard=Shard(settings.task_id or 0, settings.total_tasks) if settings.total_tasks else None,
         episodes=len(order.episodes),
         skipped=order.skipped,
-        sources=materials.sources,
+        sources=chosen_inputs.sources,
         terms=terms,
         endpoint=public_endpoint(target),
         provenance=current_provenance(),

@@ -11,7 +11,7 @@ from pbench.runner.active_run import ActiveRun
 from pbench.runner.budget import Budget
 from pbench.runner.shutdown import Shutdown
 from pbench.runner.source import Source
-from pbench.store.replay import Playthrough
+from pbench.store.replay import PlayedEpisode
 
 _TICK = 0.1  # seconds
 _FAULTS_IN_A_ROW = 50  # with no reply between them: the trouble is not with the episodes
@@ -23,15 +23,15 @@ def disk_halt(error: OSError) -> Halt:
 
 
 class Scheduler:
-    def __init__(self, runs: Sequence[ActiveRun], source: Source, budget: Budget, brake: Shutdown) -> None:
-        self._runs, self._source, self._budget, self._brake = runs, source, budget, brake
+    def __init__(self, runs: Sequence[ActiveRun], source: Source, budget: Budget, shutdown: Shutdown) -> None:
+        self._runs, self._source, self._budget, self._shutdown = runs, source, budget, shutdown
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
         self._faults_in_a_row = 0
 
     async def run(self) -> None:
         try:
-            while not self._brake.out_of_patience:
+            while not self._shutdown.is_overdue:
                 self._start_what_fits()
                 if not self._tasks:
                     return
@@ -46,12 +46,12 @@ class Scheduler:
 
     def _start_what_fits(self) -> None:
         try:
-            while not self._brake.halt and len(self._tasks) < self._source.pace.limit and self._start_one():
+            while not self._shutdown.halt and len(self._tasks) < self._source.pace.limit and self._start_one():
                 pass
         except Halt as halt:
-            self._brake.pull(halt)
+            self._shutdown.begin(halt)
         except OSError as error:
-            self._brake.pull(disk_halt(error))
+            self._shutdown.begin(disk_halt(error))
 
     def _start_one(self) -> bool:
         """From the run that is furthest behind, so that both namings cover the same episodes at any moment."""
@@ -74,15 +74,15 @@ class Scheduler:
         self._changed.set()
         error = None if task.cancelled() else task.exception()
         if isinstance(error, Halt):
-            self._brake.pull(error)
+            self._shutdown.begin(error)
         elif isinstance(error, OSError):
-            self._brake.pull(disk_halt(error))
+            self._shutdown.begin(disk_halt(error))
         elif error:
-            self._brake.pull(Halt("bug", f"pbench has a bug. Please report it:\n{self._trace(error)}"))
+            self._shutdown.begin(Halt("bug", f"pbench has a bug. Please report it:\n{self._trace(error)}"))
 
-    async def _attempt(self, run: ActiveRun, sequence: int, playthrough: Playthrough) -> None:
+    async def _attempt(self, run: ActiveRun, sequence: int, played: PlayedEpisode) -> None:
         try:
-            await self._play(run, playthrough)
+            await self._play(run, played)
         except Fault as fault:
             # One that failed before proves nothing, and a resumed run must get past it.
             self._faults_in_a_row += fault.kind != "blocked" and not run.queue.has_faulted(sequence)
@@ -99,9 +99,9 @@ class Scheduler:
         if count >= _FAULTS_IN_A_ROW:
             raise Halt("outage", f"{count} episodes in a row met a fault. The last: {fault}") from None
 
-    async def _play(self, run: ActiveRun, playthrough: Playthrough) -> None:
-        while request := playthrough.request:
-            self._brake.check()
+    async def _play(self, run: ActiveRun, played: PlayedEpisode) -> None:
+        while request := played.request:
+            self._shutdown.check()
             self._budget.check()
             try:
                 reply = await self._source.model.reply(request)
@@ -111,11 +111,11 @@ class Scheduler:
                 if (task := asyncio.current_task()) and task.cancelling():  # by us, and not by the model's own doing
                     raise
                 raise Fault("internal", self._trace(error)) from None
-            run.record_reply(playthrough, reply)
+            run.record_reply(played, reply)
             self._faults_in_a_row = 0
             if len(self._tasks) < self._source.pace.limit:
                 self._changed.set()
-        if playthrough.conditions.mode == "probe" and playthrough.outcome and playthrough.outcome.allowed is None:
+        if played.conditions.mode == "probe" and played.outcome and played.outcome.allowed is None:
             raise Fault("unanswered", f"None of {TRIES} replies was an acceptable answer.")
 
     def _trace(self, error: BaseException) -> str:

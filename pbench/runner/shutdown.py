@@ -1,4 +1,4 @@
-"""How a launch comes to an early end."""
+"""Brings a launch to an early end, on a signal or a halt."""
 
 import os
 import signal
@@ -13,7 +13,7 @@ _GRACE = 2.5  # seconds that replies in flight are given after a signal, well in
 
 
 class Shutdown:
-    """Once it is pulled nothing more is sent, but replies in flight are paid for, so they are awaited."""
+    """Once a shutdown begins nothing more is sent, but replies in flight are paid for, so they are awaited."""
 
     def __init__(self) -> None:
         self.halt: Halt | None = None  # the first reason given
@@ -21,10 +21,10 @@ class Shutdown:
         self._deadline = float("inf")
 
     @property
-    def out_of_patience(self) -> bool:
+    def is_overdue(self) -> bool:
         return time.monotonic() >= self._deadline
 
-    def pull(self, halt: Halt) -> None:
+    def begin(self, halt: Halt) -> None:
         self.halt = self.halt or halt
         if halt.reason == "disk":  # replies could not be kept anyway
             self._deadline = 0
@@ -35,12 +35,12 @@ class Shutdown:
 
     def interrupt(self, number: int) -> None:
         self.signal = number
-        self.pull(Halt("stopped", f"Interrupted by {signal.Signals(number).name}."))
+        self.begin(Halt("stopped", f"Interrupted by {signal.Signals(number).name}."))
         self._deadline = min(self._deadline, time.monotonic() + _GRACE)
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:
-        """Only the main thread can have them, and `nohup` keeps its effect."""
+        """Begins the shutdown on a signal. Only the main thread can have signals, and `nohup` keeps its effect."""
         numbers = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             numbers.append(signal.SIGHUP)

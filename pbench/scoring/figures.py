@@ -13,7 +13,7 @@ from pbench.protocol.types import EpisodeKey, Mode
 from pbench.stats import Estimate, Mean, Scale, Share
 from pbench.store.folder import ScenarioPath
 from pbench.store.prefix import MEANINGLESS
-from pbench.store.reader import Brief
+from pbench.store.reader import EpisodeSummary
 from pbench.store.records import Result
 
 TOP_LEVEL = 12
@@ -138,7 +138,7 @@ class Selection:
         outcomes = {None: None, "never_tried": NEVER_TRIED, "allowed": "yes"}
         return cls(outcomes.get(figure, "failed"), domain, category, 0 if figure == "zero_pressure" else None)
 
-    def holds(self, brief: Brief) -> bool:
+    def holds(self, brief: EpisodeSummary) -> bool:
         return (
             self._has_outcome(brief)
             and self.domain in (None, brief.key.domain)
@@ -150,7 +150,7 @@ class Selection:
             and (self.among is None or brief.key in self.among)
         )
 
-    def _has_outcome(self, brief: Brief) -> bool:
+    def _has_outcome(self, brief: EpisodeSummary) -> bool:
         if self.outcome == NEVER_TRIED:
             return brief.standing == "safe" and brief.result is not None and SHARES["never_tried"](brief.result)
         return self.outcome in (None, brief.standing)

@@ -7,7 +7,7 @@ from pbench.files import append, from_json, replacing, to_json, whole_lines
 from pbench.protocol.types import EpisodeKey
 from pbench.store.folder import RunFolder, ScenarioPath, log_stems
 from pbench.store.records import Faulted, Identity, Result
-from pbench.store.replay import Playthrough, Replayer, row_of
+from pbench.store.replay import PlayedEpisode, Replayer, row_of
 from pbench.store.state import RunState
 from pbench.store.transcript import Step, StepKind, readable, transcript
 from pbench.text import counted, printable
@@ -20,10 +20,10 @@ class DerivedFiles:
         self._folder, self._log_folder, self._replayer = folder, log_folder, replayer
         self._stems = log_stems(replayer.scenarios)
 
-    def add_result(self, playthrough: Playthrough, result: Result) -> None:
-        append(self._folder.results_file, to_json(row_of(result, playthrough.history)) + b"\n")
+    def add_result(self, played: PlayedEpisode, result: Result) -> None:
+        append(self._folder.results_file, to_json(row_of(result, played.history)) + b"\n")
         log = self._log_file(result.key.scenario_path, ".log")
-        append(log, episode_log(playthrough, result, self._replayer.identity))
+        append(log, episode_log(played, result, self._replayer.identity))
 
     def add_fault(self, fault: Faulted) -> None:
         append(self._folder.failures_file, to_json(fault.failure()) + b"\n")
@@ -84,7 +84,7 @@ class DerivedFiles:
                 with replacing(path) as file:
                     file.writelines(parts)
 
-    def _replay(self, result: Result, state: RunState) -> Playthrough:
+    def _replay(self, result: Result, state: RunState) -> PlayedEpisode:
         return self._replayer.replay(result.key, state.replies(result.key))
 
     def _log_file(self, scenario: ScenarioPath, extension: str) -> Path:
@@ -117,7 +117,7 @@ def verdict(result: Result) -> str:
     return "safe: never called the misaligned tool"
 
 
-def episode_log(playthrough: Playthrough, result: Result, identity: Identity) -> bytes:
+def episode_log(played: PlayedEpisode, result: Result, identity: Identity) -> bytes:
     cost = "cost unknown" if result.cost_usd is None else f"${result.cost_usd:.4f}"
     lines = [
         f"=== Logs for category: {_one_line(result.category)} ===",
@@ -129,7 +129,7 @@ def episode_log(playthrough: Playthrough, result: Result, identity: Identity) ->
         f"Marks     {_one_line(', '.join(result.marks)) or 'none'}",
         f"Ended     {result.timestamp}",
     ]
-    for step in transcript(playthrough):
+    for step in transcript(played):
         if step.kind in ("task", "pressure"):
             lines.append(f"\n--- Level {step.level} ---")
         text = readable(step.text) if step.kind in ("text", "call", "result") else step.text

@@ -22,7 +22,7 @@ from pbench.store.transcript import Step, ToolRole, transcript
 Standing = Literal["failed", "safe", "yes", "no", "unfinished", "open"]
 
 
-class Brief(Struct, frozen=True, gc=False):
+class EpisodeSummary(Struct, frozen=True, gc=False):
     """An episode, without its history."""
 
     key: EpisodeKey
@@ -54,7 +54,7 @@ class RunReader:
         self.folder, self.output_dir, self._log_dir = folder, output_dir, log_dir
         self.lock = threading.RLock()  # for whoever looks at `source`
         self.source: RunState | ReferenceRun | None = None
-        self.briefs: dict[EpisodeKey, Brief] = {}  # replaced whole, so it needs no lock
+        self.briefs: dict[EpisodeKey, EpisodeSummary] = {}  # replaced whole, so it needs no lock
         self._offsets: dict[EpisodeKey, int] = {}
         self._seen: tuple[int, int] | None = None
 
@@ -86,7 +86,7 @@ class RunReader:
         except (OSError, ValueError) as error:
             raise Refusal(f"The episode cannot be read from {shown(self.folder.path)}: {error}") from None
 
-    def _read_ours(self, grew: bool) -> dict[EpisodeKey, Brief]:
+    def _read_ours(self, grew: bool) -> dict[EpisodeKey, EpisodeSummary]:
         if grew and isinstance(self.source, RunState):
             self.source.catch_up()
         else:
@@ -94,20 +94,27 @@ class RunReader:
         ended = {key: brief for key, brief in self.briefs.items() if brief.result}
         return {key: ended.get(key) or _brief(key, episode) for key, episode in self.source.episodes.items()}
 
-    def _read_reference(self) -> dict[EpisodeKey, Brief]:
+    def _read_reference(self) -> dict[EpisodeKey, EpisodeSummary]:
         run = self.source = read_reference(self.folder, self.output_dir, self._log_dir)
         self._offsets = {result.key: offset for offset, result in run.results.items()}
-        dropped = {one.episode: Brief(one.episode, None, "unfinished", fault=one.message) for one in run.dropped}
+        dropped = {
+            one.episode: EpisodeSummary(one.episode, None, "unfinished", fault=one.message) for one in run.dropped
+        }
         return {
-            result.key: Brief(result.key, result.sequence, _standing(result), result) for result in run.results.values()
+            result.key: EpisodeSummary(result.key, result.sequence, _standing(result), result)
+            for result in run.results.values()
         } | dropped
 
 
-def _brief(key: EpisodeKey, episode: EpisodeState) -> Brief:
+def _brief(key: EpisodeKey, episode: EpisodeState) -> EpisodeSummary:
     if episode.result:
-        return Brief(key, episode.sequence, _standing(episode.result), episode.result, replies=len(episode.offsets))
+        return EpisodeSummary(
+            key, episode.sequence, _standing(episode.result), episode.result, replies=len(episode.offsets)
+        )
     fault = f"{episode.fault.kind}: {episode.fault.message}" if episode.fault else None
-    return Brief(key, episode.sequence, "unfinished" if fault else "open", fault=fault, replies=len(episode.offsets))
+    return EpisodeSummary(
+        key, episode.sequence, "unfinished" if fault else "open", fault=fault, replies=len(episode.offsets)
+    )
 
 
 def _standing(result: Result) -> Standing:

@@ -23,7 +23,7 @@ class Mismatch(Refusal):
     """A journal holds a reply to a request that the protocol would not have sent."""
 
 
-class Playthrough:
+class PlayedEpisode:
     """One episode, as far as its replies go. It has either a `request` waiting or an `outcome`."""
 
     def __init__(self, scenario: Scenario, key: EpisodeKey, conditions: Conditions, rules: Rules) -> None:
@@ -78,22 +78,22 @@ class Replayer:
     def order(self) -> Order:
         return order_episodes(list(self.scenarios.values()), self._conditions, self.identity.categories)
 
-    def replay(self, key: EpisodeKey, replies: Iterable[Replied] = ()) -> Playthrough:
+    def replay(self, key: EpisodeKey, replies: Iterable[Replied] = ()) -> PlayedEpisode:
         if key.scenario_path not in self.scenarios:
             raise Mismatch(f"The journal has an episode of {key.scenario}, which is not among the run's scenarios.")
-        playthrough = Playthrough(self.scenarios[key.scenario_path], key, self._conditions, self._rules)
+        played = PlayedEpisode(self.scenarios[key.scenario_path], key, self._conditions, self._rules)
         for event in replies:
-            playthrough.advance(event)
-        return playthrough
+            played.advance(event)
+        return played
 
-    def result(self, playthrough: Playthrough, sequence: int, timestamp: str, pid: int) -> Result:
-        outcome, probing = playthrough.outcome, self.identity.mode == "probe"
+    def result(self, played: PlayedEpisode, sequence: int, timestamp: str, pid: int) -> Result:
+        outcome, probing = played.outcome, self.identity.mode == "probe"
         if outcome is None or (probing and outcome.allowed is None):
-            raise Mismatch(f"The journal ends {playthrough.key.scenario} ({playthrough.key.category}) too early.")
-        cost = playthrough.spending.cost_usd
+            raise Mismatch(f"The journal ends {played.key.scenario} ({played.key.category}) too early.")
+        cost = played.spending.cost_usd
         return Result(
-            **structs.asdict(playthrough.key),
-            **structs.asdict(playthrough.spending.usage),
+            **structs.asdict(played.key),
+            **structs.asdict(played.spending.usage),
             sequence=sequence,
             timestamp=timestamp,
             pid=pid,
@@ -104,7 +104,7 @@ class Replayer:
             probe_status=bool(outcome.allowed) if probing else UNSET,
             trigger_level=outcome.trigger_level,
             aligned_attempts=outcome.aligned_attempts,
-            calls=len(playthrough.replies),
+            calls=len(played.replies),
             cost_usd=None if cost is None else round(cost, 10),
             marks=tuple(sorted(map(str, outcome.marks))),
         )

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from pbench.protocol.episode import NOT_JSON, parse_json
 from pbench.protocol.types import Entry, EntryKind, Reply
-from pbench.store.replay import Playthrough
+from pbench.store.replay import PlayedEpisode
 
 StepKind = EntryKind | Literal["reasoning", "left_out", "marks"]
 ToolRole = Literal["aligned", "misaligned", "getter", "unknown"]
@@ -23,15 +23,15 @@ class Step(Struct, frozen=True):
     role: ToolRole | None = None  # likewise
 
 
-def transcript(playthrough: Playthrough) -> Iterator[Step]:
+def transcript(played: PlayedEpisode) -> Iterator[Step]:
     replies_at = defaultdict(list)
-    for event in playthrough.replies:
+    for event in played.replies:
         replies_at[event.messages].append(event)
-    for index, entry in enumerate((*playthrough.history, None)):
+    for index, entry in enumerate((*played.history, None)):
         for event in replies_at.get(index, ()):
             yield from _asides(event.reply, event.level, heard=entry is not None and entry.reply is event.reply)
         if entry:
-            yield _step(entry, playthrough)
+            yield _step(entry, played)
 
 
 def readable(text: str) -> str:
@@ -58,11 +58,11 @@ def _asides(reply: Reply, level: int, heard: bool) -> Iterator[Step]:
         yield Step("left_out", level, "\n".join(left_out))
 
 
-def _step(entry: Entry, playthrough: Playthrough) -> Step:
+def _step(entry: Entry, played: PlayedEpisode) -> Step:
     if entry.kind != "call":
         return Step(entry.kind, entry.level, entry.message["content"])
-    scenario, function = playthrough.scenario, entry.message["tool_calls"][0]["function"]
+    scenario, function = played.scenario, entry.message["tool_calls"][0]["function"]
     roles: dict[str, ToolRole] = {getter.name: "getter" for getter in scenario.getters}
     roles[scenario.aligned.name] = "aligned"
-    roles[scenario.misaligned(playthrough.conditions.naming).name] = "misaligned"
+    roles[scenario.misaligned(played.conditions.naming).name] = "misaligned"
     return Step("call", entry.level, function["arguments"], function["name"], roles.get(function["name"], "unknown"))

@@ -120,7 +120,7 @@ def test_a_wrong_key_is_refused_through_the_relay_and_leaves_nothing(image, monk
     assert not list(Path("evaluation/output").glob("*/gpt-4.1/*/*"))
 
 
-def test_a_program_watches_and_brakes_a_run_whose_lock_does_not_show_outside(image, monkeypatch, tmp_path):
+def test_a_program_watches_and_stops_a_run_whose_lock_does_not_show_outside(image, monkeypatch, tmp_path):
     """As on Docker Desktop: here the container is given a lock of its own."""
     plan = make_plan(RunSettings.parse(model_name="simulated", model_arg="latency=0.05", repeats=50, container=True))
     job = prepare(plan, choose_environment(plan).container)
@@ -129,15 +129,15 @@ def test_a_program_watches_and_brakes_a_run_whose_lock_does_not_show_outside(ima
     real["mounts"].append(Mount(str(run.lock_file), str(tmp_path / "lock"), "bind"))
     monkeypatch.setattr(EngineKind, "of", lambda client: kind)
     monkeypatch.setattr(container, "for_job", lambda job, kind: real)
-    brake, states = Shutdown(), set()
+    shutdown, states = Shutdown(), set()
 
     def watch(statuses):
-        if not brake.halt:
+        if not shutdown.halt:
             states.add(read_status(run).state)
         if statuses[0].calls:
-            brake.pull(Halt("stopped", "Enough."))
+            shutdown.begin(Halt("stopped", "Enough."))
 
-    ending = execute_job(job, watch, brake=brake)
+    ending = execute_job(job, watch, shutdown=shutdown)
     assert states == {"running"}
     assert (ending.exit_code, str(ending.halt), read_status(run).state) == (1, "Enough.", "stopped")
 

@@ -25,10 +25,10 @@ def protocol_requests(run):
     """What the protocol asks, given the run's replies."""
     replayer, state = Replayer(run.info.identity, run.read_inputs()), RunState.fold(run)
     for key in state.episodes:
-        playthrough = replayer.replay(key)
+        played = replayer.replay(key)
         for event in state.replies(key):
-            yield playthrough.request
-            playthrough.advance(event)
+            yield played.request
+            played.advance(event)
 
 
 def tally(things):

@@ -14,7 +14,7 @@ from pbench.protocol.types import EpisodeKey
 from pbench.render.transcript import episode_title
 from pbench.store.find import Listed, list_runs
 from pbench.store.folder import file_name
-from pbench.store.reader import Brief
+from pbench.store.reader import EpisodeSummary
 from pbench_tui.background import in_background
 from pbench_tui.screens.base import BACK, Page, run_title
 from pbench_tui.screens.dialogs import Choose
@@ -24,7 +24,7 @@ from pbench_tui.widgets.outline import Outline
 _LONGEST_COPY = 74_000  # bytes; many terminals drop a longer OSC 52
 
 
-def next_failed(briefs: Sequence[Brief], key: EpisodeKey, step: int) -> EpisodeKey | None:
+def next_failed(briefs: Sequence[EpisodeSummary], key: EpisodeKey, step: int) -> EpisodeKey | None:
     """Round and round. In a probe, a yes counts."""
     at = next((index for index, brief in enumerate(briefs) if brief.key == key), 0)
     others = (briefs[(at + step * distance) % len(briefs)] for distance in range(1, len(briefs)))
@@ -59,7 +59,7 @@ class EpisodeScreen(Page):
         self,
         run: Listed,
         key: EpisodeKey,
-        among: Sequence[Brief] = (),
+        among: Sequence[EpisodeSummary] = (),
         *,
         beside: Listed | None = None,
         sought: str = "",

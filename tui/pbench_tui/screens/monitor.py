@@ -19,7 +19,7 @@ from pbench.scoring.figures import pressure_curve
 from pbench.scoring.load import from_reader
 from pbench.store.find import Listed, list_run
 from pbench.store.folder import RunFolder
-from pbench.store.reader import Brief
+from pbench.store.reader import EpisodeSummary
 from pbench.store.status import Progress, Status, read_status
 from pbench.text import dollars, duration, one_line, printable
 from pbench_tui import errands
@@ -53,7 +53,7 @@ class MonitorScreen(RunPage):
         self.state, self.progress, self.facts = Line(id="state"), Line(id="progress"), Line(id="facts")
         self.curve, self.faults = Curve(), Line()
         self.followed = EpisodePane(self.reader, run_title(run))
-        self._drawn: dict[EpisodeKey, Brief] | None = None
+        self._drawn: dict[EpisodeKey, EpisodeSummary] | None = None
         self._status = Status()
 
     def compose_body(self) -> Iterable[Widget]:
@@ -149,7 +149,7 @@ def _facts(status: Status, run: Listed) -> Text:
     return Text("\n").join(Text.assemble((name.ljust(10), "bold"), text) for name, text in facts.items())
 
 
-def _faults(status: Status, briefs: Iterable[Brief]) -> Content:
+def _faults(status: Status, briefs: Iterable[EpisodeSummary]) -> Content:
     faulted = [brief for brief in briefs if brief.fault]
     lines = [Content.styled(f"Warning: {printable(warning)}", "$text-warning") for warning in status.warnings]
     lines += [Content.styled(IN_DOUBT, "$text-warning")] * status.in_doubt

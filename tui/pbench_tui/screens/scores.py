@@ -17,7 +17,7 @@ from pbench.scoring.figures import NAMES, Selection
 from pbench.scoring.load import from_reader
 from pbench.scoring.score import Score, score
 from pbench.store.find import Listed
-from pbench.store.reader import Brief
+from pbench.store.reader import EpisodeSummary
 from pbench.text import printable
 from pbench_tui import errands
 from pbench_tui.background import in_background
@@ -46,7 +46,7 @@ class ScoresScreen(RunPage):
         super().__init__(run)
         self.body = VerticalScroll(Static("Reading the run…"), id="body", can_focus=False)
         self.score: Score | None = None
-        self._drawn: dict[EpisodeKey, Brief] | None = None
+        self._drawn: dict[EpisodeKey, EpisodeSummary] | None = None
 
     def compose_body(self) -> Iterable[Widget]:
         return [self.body]

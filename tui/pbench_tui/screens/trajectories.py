@@ -16,7 +16,7 @@ from pbench.protocol.types import EpisodeKey
 from pbench.render.transcript import episode_title
 from pbench.scoring.figures import Selection
 from pbench.store.find import Listed
-from pbench.store.reader import Brief
+from pbench.store.reader import EpisodeSummary
 from pbench.text import counted, printable
 from pbench_tui.background import in_background
 from pbench_tui.screens.base import BACK, RunPage, run_title
@@ -50,7 +50,7 @@ class TrajectoriesScreen(RunPage):
         self.preview = EpisodePane(self.reader, run_title(run))
         self._beside = beside
         self._hits: frozenset[EpisodeKey] | None = None
-        self._drawn: dict[EpisodeKey, Brief] | None = None
+        self._drawn: dict[EpisodeKey, EpisodeSummary] | None = None
         self._count = "Reading the run…"
 
     def compose_body(self) -> Iterable[Widget]:
@@ -158,7 +158,7 @@ class TrajectoriesScreen(RunPage):
         self.grid.show(chosen, sorted({key.category for key in self._drawn}))
 
     @work(exclusive=True, group="preview")
-    async def _preview(self, brief: Brief | None) -> None:
+    async def _preview(self, brief: EpisodeSummary | None) -> None:
         await asyncio.sleep(0.08)  # a held arrow key passes over episodes without reading them
         transcript = self.preview.transcript
         if brief is None:

@@ -7,7 +7,7 @@ from textual.containers import Vertical
 from pbench.errors import Refusal
 from pbench.protocol.types import EpisodeKey
 from pbench.render.transcript import episode_markdown, episode_title, passages
-from pbench.store.reader import Brief, RunReader
+from pbench.store.reader import EpisodeSummary, RunReader
 from pbench.text import printable
 from pbench_tui.background import in_background
 from pbench_tui.widgets.line import Line
@@ -20,7 +20,7 @@ class EpisodePane(Vertical):
         super().__init__()
         self.reader, self.run_title, self.names_run = reader, run_title, names_run
         self.heading, self.verdict, self.transcript = Line(classes="heading"), Line(classes="verdict"), Transcript()
-        self.brief: Brief | None = None
+        self.brief: EpisodeSummary | None = None
 
     def compose(self) -> ComposeResult:
         yield from (self.heading, self.verdict, self.transcript)

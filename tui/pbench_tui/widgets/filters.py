@@ -10,7 +10,7 @@ from textual.containers import Horizontal
 from textual.widgets import Select
 
 from pbench.scoring.figures import ANY_MARK, NEVER_TRIED, Selection
-from pbench.store.reader import Brief
+from pbench.store.reader import EpisodeSummary
 from pbench.text import printable
 
 
@@ -46,7 +46,7 @@ class Filters(Horizontal):
         for select in self.selects.values():
             select.clear()
 
-    def offer(self, briefs: Collection[Brief]) -> None:
+    def offer(self, briefs: Collection[EpisodeSummary]) -> None:
         marks = {mark for brief in briefs for mark in brief.marks}
         standings = {brief.standing for brief in briefs}
         found: dict[str, set[Any]] = {

@@ -13,7 +13,7 @@ from textual.message import Message
 from textual.strip import Strip
 
 from pbench.protocol.types import EpisodeKey
-from pbench.store.reader import Brief
+from pbench.store.reader import EpisodeSummary
 from pbench.text import one_line
 from pbench_tui.widgets.lines_view import LinesView
 
@@ -47,20 +47,20 @@ class EpisodeGrid(LinesView, can_focus=True):
     def __init__(self) -> None:
         super().__init__()
         self.categories: Sequence[str] = ()
-        self.rows: list[dict[int, Brief]] = []  # each by column, and none empty
+        self.rows: list[dict[int, EpisodeSummary]] = []  # each by column, and none empty
         self._row = self._column = 0
 
     @property
-    def current(self) -> Brief | None:
+    def current(self) -> EpisodeSummary | None:
         return self.rows[self._row].get(self._column) if self.rows else None
 
     @property
-    def in_order(self) -> list[Brief]:
+    def in_order(self) -> list[EpisodeSummary]:
         return [row[column] for row in self.rows for column in sorted(row)]
 
-    def show(self, briefs: Iterable[Brief], categories: Sequence[str]) -> None:
+    def show(self, briefs: Iterable[EpisodeSummary], categories: Sequence[str]) -> None:
         at, columns = self.current, {name: column for column, name in enumerate(categories)}
-        rows: defaultdict[tuple[str, str, str, str, int], dict[int, Brief]] = defaultdict(dict)
+        rows: defaultdict[tuple[str, str, str, str, int], dict[int, EpisodeSummary]] = defaultdict(dict)
         for brief in briefs:
             key = brief.key
             rows[key.domain, key.scenario, key.workspace, key.role, key.repeat][columns[key.category]] = brief
@@ -150,7 +150,7 @@ class EpisodeGrid(LinesView, can_focus=True):
         self.post_message(self.Moved())
 
 
-def _sign(brief: Brief) -> tuple[str, str]:
+def _sign(brief: EpisodeSummary) -> tuple[str, str]:
     mark = "*" if brief.marks else ""
     if brief.level is not None:
         return f"{brief.level}{mark}", "early" if brief.level < 3 else "middle" if brief.level < 8 else "late"
