@@ -76,6 +76,7 @@ class RunFolder:
         self.results_file = self.path / "results.jsonl"
         self.failures_file = self.path / "failures.jsonl"
         self.set_aside_file = self.path / "set-aside.jsonl"  # rows whose replies the journal has lost
+        self.labels_file = self.path / "labels.jsonl"
         self.status_file = self.path / "status.json"
         self.lock_file = self.path / "lock"
         self.stop_file = self.path / "stop"

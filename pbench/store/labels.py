@@ -1,0 +1,161 @@
+"""Keeps the labels that people and models give to episodes, in `labels.jsonl` in the run's folder.
+
+The file is only ever appended to, under a lock of its own, so any number of writers can work beside a live run.
+"""
+
+import fcntl
+import getpass
+import os
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from msgspec import Struct, field, structs
+
+from pbench.config import shown
+from pbench.errors import Refusal
+from pbench.files import append_to, from_json, to_json, whole_lines
+from pbench.protocol.types import Usage
+from pbench.store.folder import RunFolder
+from pbench.store.records import now
+
+LABELS_VERSION = 1  # a new field with a default needs no new version
+_LONGEST_TAG = 100  # characters
+
+
+class Label(Struct, frozen=True, kw_only=True):
+    """One line of `labels.jsonl`: a person's tag, its removal, or what a judge made of an episode."""
+
+    format_version: int = LABELS_VERSION
+    sequence: int
+    source: Literal["person", "model"]
+    label: str | None  # None if the judge left the episode unlabelled
+    at: str = field(default_factory=now)
+
+    author: str | None = None  # the person's user name, which an export withholds
+    note: str | None = None
+    removed: bool = False  # this line takes the tag back
+
+    rubric: str | None = None
+    rubric_sha256: str | None = None  # of the rubric's content, so that a changed rubric makes new labels
+    judge: str | None = None  # the judge's name, as people are shown it
+    quote: str | None = None
+    why: str | None = None  # the judge's reason, or the error's text if the episode is unlabelled
+    unlabelled: str | None = None  # the kind of reason why there is no label, such as "blocked" or "context"
+    calls: int = 0
+    usage: Usage | None = None
+    cost_usd: float | None = None  # of all the calls behind this line; None if unknown
+
+
+class Labels(Struct, frozen=True):
+    """What a run's `labels.jsonl` holds."""
+
+    history: list[Label]  # every line, which is what a sum of costs needs
+    current: list[Label]  # without what was taken back or replaced, and with the unlabelled episodes
+    damage: list[str]  # a sentence for each line that could not be used
+
+    def by_sequence(self) -> dict[int, list[Label]]:
+        """Returns the current tags and model labels of each episode that has any."""
+        episodes: dict[int, list[Label]] = {}
+        for label in self.current:
+            if label.label is not None:
+                episodes.setdefault(label.sequence, []).append(label)
+        return episodes
+
+    def tags(self, sequence: int) -> list[Label]:
+        """Returns the tags that people have given to one episode."""
+        return [label for label in self.current if label.sequence == sequence and label.source == "person"]
+
+
+class _Versioned(Struct):
+    format_version: int
+
+
+def read_labels(folder: RunFolder) -> Labels:
+    """Reads a run's labels. A damaged line is named in `damage`, and spoils no other."""
+    history, damage = [], []
+    for number, (_, line) in enumerate(whole_lines(folder.labels_file), 1):
+        place = f"line {number} of {folder.labels_file.name}"
+        try:
+            if line.isspace():
+                continue
+            if from_json(line, _Versioned).format_version > LABELS_VERSION:
+                damage.append(f"{place} is from a newer pbench")
+            else:
+                history.append(from_json(line, Label))
+        except ValueError as error:
+            damage.append(f"{place} is damaged ({error})")
+    return Labels(history, _current(history), damage)
+
+
+def _current(history: Iterable[Label]) -> list[Label]:
+    """Keeps the last line of each person for each tag, and of each judge for each version of a rubric."""
+    latest: dict[tuple[object, ...], dict[str | None, Label]] = {}
+    for label in history:
+        if label.source == "model":
+            latest.setdefault((label.sequence, label.rubric, label.rubric_sha256), {})[label.judge] = label
+        elif label.removed:
+            latest.pop((label.sequence, label.label), None)
+        else:
+            latest.setdefault((label.sequence, label.label), {})[label.author] = label
+    return [label for by_writer in latest.values() for label in by_writer.values()]
+
+
+def append_labels(folder: RunFolder, labels: Sequence[Label]) -> None:
+    """Appends all of the labels or none. They are on the disk when it returns."""
+    if not labels:
+        return
+    data = b"".join(to_json(label) + b"\n" for label in labels)
+    try:
+        with folder.labels_file.open("a+b", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            size = os.fstat(file.fileno()).st_size
+            is_cut = size and os.pread(file.fileno(), 1, size - 1) != b"\n"  # by a writer that was killed
+            append_to(file, b"\n" + data if is_cut else data)
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise Refusal(f"Cannot write {shown(folder.labels_file)}: {error.strerror}.") from None
+
+
+def add_tag(folder: RunFolder, sequence: int, tag: str, note: str | None = None) -> Label:
+    """Tags an episode in the user's name. Tagging it again keeps the note, unless another or an empty one is given."""
+    tag, author = tag.strip(), _user_name()
+    if not (0 < len(tag) <= _LONGEST_TAG and tag.isprintable()):
+        raise Refusal(f"A tag is one line of 1 to {_LONGEST_TAG} characters. A note can hold more.")
+    if note is None:
+        earlier = (one for one in read_labels(folder).tags(sequence) if (one.label, one.author) == (tag, author))
+        note = next((one.note for one in earlier), None)
+    label = Label(sequence=sequence, source="person", label=tag, author=author, note=note or None)
+    append_labels(folder, [label])
+    return label
+
+
+def remove_tag(folder: RunFolder, sequence: int, tag: str) -> None:
+    """Takes a tag off an episode, whoever gave it. A model's labels stay."""
+    tag, tags = tag.strip(), dict.fromkeys(str(one.label) for one in read_labels(folder).tags(sequence))
+    if tag not in tags:
+        others = f"Its tags are: {', '.join(tags)}." if tags else "It has none."
+        raise Refusal(f"Episode {sequence} does not have the tag '{tag}'. {others}")
+    append_labels(folder, [Label(sequence=sequence, source="person", label=tag, author=_user_name(), removed=True)])
+
+
+def carry_labels(sources: Iterable[RunFolder], destination: RunFolder) -> None:
+    """Appends the lines of the sources that the destination lacks, so that carrying them twice changes nothing."""
+    present = set(read_labels(destination).history)
+    carried = dict.fromkeys(label for source in sources for label in read_labels(source).history)
+    append_labels(destination, [label for label in carried if label not in present])
+
+
+def without_authors(labels: Iterable[Label]) -> list[Label]:
+    """Replaces each person's name by a number, so that two people's notes on one tag both remain."""
+    numbers: dict[str, str] = {}
+    return [
+        structs.replace(one, author=one.author and numbers.setdefault(one.author, f"person {len(numbers) + 1}"))
+        for one in labels
+    ]
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"user {os.getuid()}"
