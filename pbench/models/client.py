@@ -20,13 +20,14 @@ from msgspec import structs
 
 from pbench.files import from_json, to_json
 from pbench.models.adjustments import Adjustments
+from pbench.models.body import MOST_BYTES, Body, recording
 from pbench.models.credentials import CA_VARIABLES, Credentials
 from pbench.models.errors import Diagnosis, diagnose
 from pbench.models.model import Halt
 from pbench.models.pacing import Gate, Key, KeyPool, Pacer
 from pbench.models.providers import Adjustment
 from pbench.models.request import RequestWriter, ignores_temperature, known_adjustments
-from pbench.models.response import complete, read_response, read_usage, reconsider, with_marks
+from pbench.models.response import complete, read_response, reconsider, with_marks
 from pbench.models.retry import Attempts, Recovery
 from pbench.models.served import replacement
 from pbench.models.target import Target, endpoint, is_self_hosted
@@ -132,25 +133,26 @@ class Sender:
         if self._ignores_temperature:
             return Diagnosis("unsupported", "litellm's table says that this model takes no temperature.")
         wire = self._writer.write(request, key, adjustments)
-        records: list[dict[str, Any]] = []  # litellm's own, which alone tells of a reply that it discards
         began = time.monotonic()
+        with recording() as body:
+            reply = await self._exchange(wire.arguments, body, request)
+        if isinstance(reply, Diagnosis):
+            return dataclasses.replace(reply, usage=body.usage(), body=body)
+        reply = structs.replace(reply, response_id=body.response_id(), host=body.host())
+        reply = structs.replace(reply, marks=(*reply.marks, *wire.marks), left_out=wire.left_out)
+        return complete(reply, request, wire.aliases, time.monotonic() - began)
+
+    async def _exchange(self, arguments: dict[str, Any], body: Body, request: Request) -> Reply | Diagnosis:
         try:
             async with asyncio.timeout(self._timeout):
-                response = await self._litellm.acompletion(logger_fn=records.append, **wire.arguments)
-            reply = read_response(response, request)
+                response = await self._litellm.acompletion(**arguments)
+            return read_response(response, request)
         except TimeoutError:
             return Diagnosis("timeout", f"No whole reply came within {self._timeout:g} s (--timeout).")
         except Exception as error:
-            record = records[-1] if records else {}
-            diagnosis = dataclasses.replace(diagnose(error), usage=read_usage(record.get("combined_usage_object")))
-            rescued = reconsider(diagnosis, record.get("original_response"), request)
-            if isinstance(rescued, Diagnosis):
-                return rescued
-            reply = rescued
-        finally:
-            records.clear()  # they refer to this list, and a cycle would keep the whole request in memory
-        reply = structs.replace(reply, marks=(*reply.marks, *wire.marks), left_out=wire.left_out)
-        return complete(reply, request, wire.aliases, time.monotonic() - began)
+            if body.is_too_long:
+                return Diagnosis("server", f"The response ran past {MOST_BYTES >> 20} MB, and was not read further.")
+            return reconsider(diagnose(error), body.text, request)
 
 
 Send = Callable[[Request, str | None, Set[Adjustment]], Awaitable[Reply | Diagnosis]]  # the string is the key

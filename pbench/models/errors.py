@@ -6,11 +6,12 @@ import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
+from pbench.models.body import Body
 from pbench.models.credentials import Credentials
 from pbench.models.served import retirement
 from pbench.models.target import Target, endpoint_setting, public_endpoint
@@ -97,6 +98,7 @@ class Diagnosis:
     message: str  # may hold a secret
     wait: float | None = None  # seconds, if the provider said
     usage: Usage | None = None  # what it was billed for all the same
+    body: Body = field(default_factory=Body, repr=False)
 
 
 def diagnose(error: Exception) -> Diagnosis:

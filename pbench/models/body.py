@@ -1,0 +1,194 @@
+"""Reads a provider's response as it came, because litellm drops or rewrites much of it."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, cached_property
+from typing import Any
+
+import httpx
+
+from pbench.protocol.episode import parse_json
+from pbench.protocol.types import Usage
+
+MOST_BYTES = 64 << 20
+_LONGEST_NAME = 200
+
+# Paths into the bodies of Chat Completions, Responses, Anthropic, Gemini, Bedrock, Ollama and Cohere.
+_FINISH_REASONS = (
+    "choices.0.finish_reason",
+    "incomplete_details.reason",
+    "stop_reason",
+    "candidates.0.finishReason",
+    "stopReason",
+    "done_reason",
+    "finish_reason",
+    "choices.0.native_finish_reason",  # OpenRouter passes on its host's word
+)
+_FILTER_DETAILS = (
+    "promptFeedback",
+    "stop_details",
+    "candidates.0.finishMessage",
+    "choices.0.message.refusal",
+    "choices.0.content_filter_results",
+)
+_OUTPUT = ("choices", "output", "content", "candidates", "message")
+_ERROR = ("error", "choices.0.error")
+
+_NOT_OUTPUT = {"role", "type", "id", "status", "phase", "error", "logprobs", "safetyRatings", "finishMessage"}
+_NOT_OUTPUT |= {"finish_reason", "native_finish_reason", "finishReason", "stop_reason", "matched_stop"}
+_REASONING_WORDS = ("reasoning", "thinking", "thought", "plan")
+
+_body_being_read: ContextVar["Body | None"] = ContextVar("body_being_read", default=None)
+
+
+class TooLong(Exception):
+    """A response ran past `MOST_BYTES`."""
+
+
+class Body:
+    """The body of one response, as far as it arrived. Its `status` is None if no response did."""
+
+    def __init__(self) -> None:
+        self.status: int | None = None
+        self.headers = httpx.Headers()
+        self.data = bytearray()
+
+    @property
+    def is_too_long(self) -> bool:
+        return len(self.data) > MOST_BYTES
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+    @cached_property
+    def fields(self) -> dict[str, Any]:
+        """The body as a JSON object, which is empty if the body is none."""
+        parsed = None if self.is_too_long else parse_json(self.text)
+        return parsed if isinstance(parsed, dict) else {}
+
+    def at(self, path: str) -> Any:
+        """Returns the value at a path such as `choices.0.message`, or None."""
+        value: Any = self.fields
+        for step in path.split("."):
+            if isinstance(value, dict):
+                value = value.get(step)
+            elif isinstance(value, list) and step == "0" and value:
+                value = value[0]
+            else:
+                return None
+        return value
+
+    def response_id(self) -> str | None:
+        """Returns the provider's own id for the response. Bedrock gives it only in a header."""
+        found = self.at("id") or self.at("responseId") or self.headers.get("x-amzn-requestid")
+        return str(found)[:_LONGEST_NAME] if found else None
+
+    def host(self) -> str | None:
+        """Returns who served the reply behind a router such as OpenRouter."""
+        found = self.at("provider")
+        return found[:_LONGEST_NAME] if found and isinstance(found, str) else None
+
+    def finish_reasons(self) -> list[str] | None:
+        """Returns the provider's own words for why the reply ended, or None if the format is not known here."""
+        reasons = [str(reason) for reason in map(self.at, _FINISH_REASONS) if reason]
+        if not reasons and isinstance(self.at("output"), list) and self.at("status"):
+            return [str(self.at("status"))]
+        return reasons if reasons or any(name in self.fields for name in _OUTPUT) else None
+
+    def filter_details(self) -> Any:
+        """Returns what the provider says of why it filtered the prompt or the reply, if anything."""
+        return next(filter(None, map(self.at, _FILTER_DETAILS)), None)
+
+    def error(self) -> Any:
+        """Returns the error that the body reports, as some do with status 200."""
+        return next(filter(None, map(self.at, _ERROR)), None)
+
+    def output(self) -> Iterator[tuple[str, bool]]:
+        """Yields each string of what the model produced, in any choice or part, and whether it is reasoning."""
+        for name in _OUTPUT:
+            if isinstance(part := self.fields.get(name), list | dict):
+                yield from _strings(part, is_reasoning=False)
+
+    def usage(self) -> Usage | None:
+        """Returns the tokens that were billed, for a reply that litellm could not read."""
+        cached = self._sum("usage.cache_read_input_tokens", "usage.cacheReadInputTokens")
+        cache_write = self._sum("usage.cache_creation_input_tokens", "usage.cacheWriteInputTokens")
+        read = self._sum("usage.prompt_tokens", "usage.input_tokens", "usage.inputTokens", first_only=True)
+        read += cached + cache_write if "choices" not in self.fields else 0  # Anthropic and Bedrock count them apart
+        read += self._sum("usageMetadata.promptTokenCount", "prompt_eval_count")
+        cached = cached or self._sum(
+            "usage.prompt_tokens_details.cached_tokens",
+            "usage.input_tokens_details.cached_tokens",
+            "usageMetadata.cachedContentTokenCount",
+        )
+        written = self._sum("usage.completion_tokens", "usage.output_tokens", "usage.outputTokens", first_only=True)
+        written += self._sum("usageMetadata.candidatesTokenCount", "usageMetadata.thoughtsTokenCount", "eval_count")
+        reasoning = self._sum(
+            "usage.completion_tokens_details.reasoning_tokens",
+            "usage.output_tokens_details.reasoning_tokens",
+            "usageMetadata.thoughtsTokenCount",
+        )
+        return Usage(read, cached, cache_write, written, reasoning) if read else None
+
+    def _sum(self, *paths: str, first_only: bool = False) -> int:
+        counts = list(filter(None, (token_count(self.at(path)) for path in paths)))
+        return sum(counts[:1] if first_only else counts)
+
+
+def token_count(value: object) -> int:
+    """Returns `value` if it can be a count of tokens, and otherwise 0."""
+    return value if isinstance(value, int) and 0 < value < 1 << 31 else 0
+
+
+def _strings(value: Any, *, is_reasoning: bool) -> Iterator[tuple[str, bool]]:
+    if isinstance(value, str):
+        yield value, is_reasoning
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings(item, is_reasoning=is_reasoning)
+    elif isinstance(value, dict):
+        is_reasoning = is_reasoning or value.get("thought") is True or _names_reasoning(str(value.get("type")))
+        for name, item in value.items():
+            if item and name not in _NOT_OUTPUT:
+                yield from _strings(item, is_reasoning=is_reasoning or _names_reasoning(name))
+
+
+def _names_reasoning(name: str) -> bool:
+    return any(word in name for word in _REASONING_WORDS)
+
+
+@contextmanager
+def recording() -> Iterator[Body]:
+    """Gives a Body that keeps the last response that this task reads meanwhile, and stops at `MOST_BYTES`."""
+    _wrap_httpx()
+    body = Body()
+    token = _body_being_read.set(body)
+    try:
+        yield body
+    finally:
+        _body_being_read.reset(token)
+
+
+@cache
+def _wrap_httpx() -> None:
+    """litellm makes a client of its own for each route and offers no hook on them, but all read through this method.
+
+    It gives the bytes after decompression, so a small compressed body cannot get past the limit.
+    """
+    original = httpx.Response.aiter_bytes
+
+    async def recorded(response: httpx.Response, chunk_size: int | None = None) -> AsyncIterator[bytes]:
+        body = _body_being_read.get()
+        if body:
+            body.status, body.headers, body.data = response.status_code, response.headers, bytearray()
+        async for chunk in original(response, chunk_size):
+            if body:
+                body.data += chunk
+                if body.is_too_long:
+                    await response.aclose()
+                    raise TooLong
+            yield chunk
+
+    httpx.Response.aiter_bytes = recorded  # type: ignore[method-assign, assignment]

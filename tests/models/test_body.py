@@ -1,0 +1,55 @@
+"""The provider's own response, read on each of litellm's routes."""
+
+import gzip
+
+import pytest
+from aiohttp import web
+
+from pbench.models import body
+from pbench.models.target import Target
+from tests.models.asking import FINE, ask, converse, target
+from tests.support.providers import KINDS, serve
+from tests.support.providers.mishaps import in_turn, raw
+
+ROUTES = [*KINDS, "azure", "bedrock", "ollama", "openrouter", "hosted_vllm", "deepseek"]
+
+
+@pytest.fixture(autouse=True)
+def keys(monkeypatch):
+    for variable in ("AZURE_API_KEY", "AWS_BEARER_TOKEN_BEDROCK", "OPENROUTER_API_KEY", "DEEPSEEK_API_KEY"):
+        monkeypatch.setenv(variable, "a-key")
+
+
+def routed(provider, route):
+    if route in KINDS:
+        return target(provider, route)
+    address = provider.url if route in ("azure", "bedrock", "ollama") else provider.base()
+    return Target(provider=route, name="us.amazon.nova-pro-v1:0" if route == "bedrock" else "m", api_base=address)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_body_without_end_is_given_up_on_every_route(route, monkeypatch):
+    monkeypatch.setattr(body, "MOST_BYTES", 1 << 20)
+
+    async def endless(request):
+        response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        await response.prepare(request)
+        while True:
+            await response.write(b" " * 65536)
+
+    with serve(in_turn(endless, FINE)) as provider:
+        [reply] = converse(routed(provider, route), 1)
+    assert (reply.content, provider.count) == (FINE.text, 2)
+
+
+def test_the_limit_is_on_the_size_after_decompression(monkeypatch):
+    monkeypatch.setattr(body, "MOST_BYTES", 1 << 20)
+    whole = b'{"choices": [{"finish_reason": "stop", "message": {"content": "%s"}}]}' % (b"a" * (2 << 20))
+    with serve(in_turn(raw(gzip.compress(whole), headers={"Content-Encoding": "gzip"}), FINE)) as provider:
+        assert ask(provider, "openai").content == FINE.text
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("openai", "chatcmpl-1"), ("anthropic", "msg_1"), ("gemini", None)])
+def test_the_response_id_is_the_providers_and_never_invented(kind, expected):
+    with serve(in_turn(FINE)) as provider:
+        assert ask(provider, kind).response_id == expected
