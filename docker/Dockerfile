@@ -1,19 +1,23 @@
-# Built by `pbench image build`, which supplies WHEELS and the folder app/. No step needs the network.
+# In a clone: docker build -f docker/Dockerfile -t pbench .
+# `pbench image build` builds the same, and supplies WHEELS, so that no step needs the network.
 
 ARG BASE=python:3.12.12-slim-bookworm@sha256:593bd06efe90efa80dc4eee3948be7c0fde4134606dd40d8dd8dbcade98e669c
-# An image that holds nothing but the wheels of requirements.txt.
-ARG WHEELS
+# An image that holds the wheels of requirements.txt. With none, pip downloads them.
+ARG WHEELS=scratch
 
 FROM ${WHEELS} AS wheels
+COPY docker/requirements.txt /
 
 FROM ${BASE} AS packages
 COPY --from=wheels / /wheels/
-COPY requirements.txt /
+ARG PIP_INDEX_URL
 # Bytecode saves seconds at each start. One process compiles it, because the bytes depend on the order.
 RUN export PYTHONDONTWRITEBYTECODE=1 PYTHONHASHSEED=0 \
+    && if ls /wheels/*.whl > /dev/null 2>&1; then export PIP_NO_INDEX=1; fi \
     && python3 -m venv --without-pip /opt/venv \
     && python3 -m pip --python /opt/venv/bin/python install --quiet --disable-pip-version-check --no-cache-dir \
-        --no-index --find-links /wheels --require-hashes --no-deps --no-compile --requirement /requirements.txt \
+        --find-links /wheels --only-binary :all: --require-hashes --no-deps --no-compile \
+        --requirement /wheels/requirements.txt \
     && cd /opt/venv/lib/python3.*/site-packages \
     && echo /opt/app > app.pth \
     && { python3 -m compileall -qq --invalidation-mode unchecked-hash -x '/tests/' "$PWD" || true; } \
@@ -21,9 +25,15 @@ RUN export PYTHONDONTWRITEBYTECODE=1 PYTHONHASHSEED=0 \
     && chmod 755 /opt/venv/bin/pbench \
     && rm -r /wheels
 
-FROM ${BASE} AS app
-COPY app /opt/app
-RUN PYTHONDONTWRITEBYTECODE=1 PYTHONHASHSEED=0 python3 -m compileall -q --invalidation-mode unchecked-hash /opt/app
+FROM packages AS app
+COPY . /source
+# Runs record these. BASE_NAME leaves out a mirror, and COMMIT ends in -dirty if there are uncommitted changes.
+ARG BASE
+ARG BASE_NAME=${BASE}
+ARG COMMIT
+RUN export PYTHONDONTWRITEBYTECODE=1 PYTHONHASHSEED=0 \
+    && PYTHONPATH=/source:/source/tui /opt/venv/bin/python -m pbench.launch.image /opt/app "$BASE_NAME" "$COMMIT" \
+    && python3 -m compileall -q --invalidation-mode unchecked-hash /opt/app
 
 FROM ${BASE}
 # The official image comes without the standard library's bytecode.

@@ -52,11 +52,11 @@ def _execute_and_show(as_json: bool) -> int:
     from pbench.cli.running import execute_with_progress, report_ending
     from pbench.cli.terminal import exit_on_sigterm
     from pbench.files import from_json
-    from pbench.launch.messages import Handover
+    from pbench.launch.messages import Start
 
     exit_on_sigterm()
     try:
-        job = from_json(sys.stdin.buffer.readline(), Handover).job
+        job = from_json(sys.stdin.buffer.readline(), Start).job
     except ValueError:
         raise Refusal("`pbench execute` is for pbench's own launchers. Use `pbench run`.") from None
     return report_ending(job, execute_with_progress(job), as_json)

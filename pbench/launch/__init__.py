@@ -1,1 +1,1 @@
-"""Execute a prepared run somewhere else: detached, or in the container."""
+"""Executes a prepared run somewhere else: detached, or in the container."""

@@ -1,24 +1,32 @@
-"""Starts a job in a process that outlives the terminal, and stops it again."""
+"""Runs a job or a `pbench` command in a process that outlives its caller and the terminal, and stops a run again."""
 
+import asyncio
+import os
 import subprocess
+import sys
+import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
 
 from pbench.errors import Refusal
 from pbench.files import to_json
-from pbench.launch.command import PBENCH
-from pbench.launch.messages import Handover
+from pbench.launch.messages import Start
 from pbench.runner.job import Job
 from pbench.store.folder import RunFolder
 from pbench.store.status import read_status
 
-_LONGEST_START = 120  # seconds
-_WAIT_FOR_FIRST_REPLY = 15
+PBENCH = (sys.executable, "-P", "-m", "pbench")  # -P, or a folder called pbench in the working directory would win
+
+_START_SECONDS = 120
+_FIRST_REPLY_SECONDS = 15
+_POLL_SECONDS = 0.05
 
 
 def detach(job: Job) -> None:
-    """Returns once the run is under way, so that a wrong key or model is still refused to the user's face."""
+    """Starts the job, and returns once it is under way, so that the user still sees a wrong key or model refused."""
     with job.folders[0].console_file.open("a+b") as console:
         start, heartbeat = console.tell(), read_status(job.folders[0]).updated
         process = subprocess.Popen(
@@ -30,31 +38,31 @@ def detach(job: Job) -> None:
         )
         assert process.stdin is not None
         with process.stdin:
-            process.stdin.write(to_json(Handover(job)))
+            process.stdin.write(to_json(Start(job)))
         threading.Thread(target=process.wait, daemon=True).start()  # or a long-lived parent would collect zombies
-        await_start(job, lambda: process.returncode is not None)
+        _await_start(job, lambda: process.returncode is not None)
         if process.returncode == 2 or (process.returncode and read_status(job.folders[0]).updated == heartbeat):
             console.seek(start)  # through the open file, since a refused run's folder is removed
-            said = "\n" + console.read().decode(errors="replace")
-            raise Refusal(said.split("\nError: ", 1)[-1].strip())  # without any progress that came before
+            printed = "\n" + console.read().decode(errors="replace")
+            raise Refusal(printed.split("\nError: ", 1)[-1].strip())  # without any progress that came before
 
 
-def await_start(job: Job, has_exited: Callable[[], bool]) -> None:
-    """Wait for the first reply, for the end, or for as long as a refusal could take."""
+def _await_start(job: Job, has_exited: Callable[[], bool]) -> None:
+    """Waits for the first reply, for the end, or for as long as a refusal could take."""
     folder = job.folders[0]
     calls_before = read_status(folder).calls
-    deadline = time.monotonic() + _LONGEST_START
+    deadline = time.monotonic() + _START_SECONDS
     while not has_exited() and time.monotonic() < deadline:
         status = read_status(folder)
         if status.state == "running" and status.in_flight:
-            deadline = min(deadline, time.monotonic() + _WAIT_FOR_FIRST_REPLY)
+            deadline = min(deadline, time.monotonic() + _FIRST_REPLY_SECONDS)
         if status.state == "running" and status.limit and status.calls > calls_before:
             return
         time.sleep(0.1)
 
 
 def request_stop(folder: RunFolder) -> bool:
-    """Whether it was running."""
+    """Asks the run to stop, and returns whether it was running."""
     if not folder.is_ours or read_status(folder).state != "running":
         return False
     try:
@@ -65,6 +73,60 @@ def request_stop(folder: RunFolder) -> bool:
 
 
 def await_stop(folder: RunFolder) -> None:
-    """It sends nothing more, but waits for the replies that are already paid for."""
+    """Waits for a run that was asked to stop, which first collects the replies that are already paid for."""
     while read_status(folder).state == "running":
         time.sleep(0.1)
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A command has ended with this exit code and output."""
+
+    code: int
+    output: str
+    stderr: str
+
+    @property
+    def error(self) -> str:
+        return (
+            self.stderr.partition("Error: ")[2].strip() or self.stderr.strip() or f"pbench ended with code {self.code}."
+        )
+
+
+async def run_pbench(
+    arguments: Sequence[str],
+    environment: Mapping[str, str] | None = None,
+    *,
+    on_line: Callable[[str], None] | None = None,
+    outlives: bool = False,
+) -> Finished:
+    """Runs a command without blocking the event loop, and gives `on_line` its latest line of standard error.
+
+    Cancelling the wait ends the command, unless it `outlives` the wait.
+    """
+    # Output goes to files, because a pipe with no reader would end the command.
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as stderr:
+        process = subprocess.Popen(  # noqa: ASYNC220 (asyncio's own are killed with their loop)
+            [*PBENCH, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=stderr,
+            env={**os.environ, "COLUMNS": "76", "FORCE_COLOR": "", "TTY_COMPATIBLE": "0", **(environment or {})},
+            start_new_session=True,
+        )
+        threading.Thread(target=process.wait, daemon=True).start()
+        last = ""
+        try:
+            while process.returncode is None:
+                await asyncio.sleep(_POLL_SECONDS)
+                if on_line and (line := _written(stderr).strip().rpartition("\n")[2]) != last:
+                    on_line(last := line)
+        finally:
+            if not outlives:
+                process.terminate()
+        return Finished(process.returncode, _written(output), _written(stderr))
+
+
+def _written(file: BinaryIO) -> str:
+    """Returns the file's text without moving its position, which the writer shares."""
+    return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")

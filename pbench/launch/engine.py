@@ -1,42 +1,47 @@
-"""Reach the Docker engine, or say why not."""
+"""Talks to the container engine, which is Docker or anything with its API, such as Podman."""
 
 import os
+import platform
+import queue
 import shutil
+import socket
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from pbench.errors import Refusal
+from pbench.files import from_json, to_json
+from pbench.launch.messages import Report
+from pbench.text import last_lines
 
 if TYPE_CHECKING:
     from docker import DockerClient
 
-_ANSWER_WITHIN = 10  # seconds
-_SLOWEST_REQUEST = 1800  # such as importing a base on a slow disk
-
-
-def docker_obstacle() -> str | None:
-    """Why Docker cannot be used, with the remedy. None if it can."""
-    try:
-        with engine():
-            return None
-    except Refusal as refusal:
-        return str(refusal)
+_CONNECT_SECONDS = 10
+_REQUEST_SECONDS = 1800  # importing a base on a slow disk is one request
+_POLL_SECONDS = 0.05
+_EXIT_SECONDS = 30
+_STDOUT = 1
+_KEPT_OUTPUT_BYTES = 8000
+_PODMAN_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 @contextmanager
 def engine() -> Iterator["DockerClient"]:
-    """Whatever the engine refuses inside the block becomes a Refusal."""
+    """Connects to the engine. An error from the engine inside the block becomes a Refusal."""
     import docker  # too slow to import for a run on the host
     from requests import RequestException
 
     if os.environ.get("DOCKER_HOST", "").startswith("ssh:"):
         raise Refusal("DOCKER_HOST names another machine, which cannot mount this one's folders. Run pbench there.")
     try:
-        client = docker.from_env(timeout=_ANSWER_WITHIN)  # asks for its version
+        client = docker.from_env(timeout=_CONNECT_SECONDS)  # asks for its version
     except (docker.errors.DockerException, OSError) as error:
         raise Refusal(_why_unreachable(error)) from None
-    client.api.timeout = _SLOWEST_REQUEST
+    client.api.timeout = _REQUEST_SECONDS
     with closing(client):
         try:
             yield client
@@ -46,8 +51,36 @@ def engine() -> Iterator["DockerClient"]:
             raise Refusal(f"Docker stopped answering ({error}). Start it, and try again.") from None
 
 
+def engine_problem() -> str | None:
+    """Returns why the engine cannot be used, with the remedy, or None if it can."""
+    try:
+        with engine():
+            return None
+    except Refusal as refusal:
+        return str(refusal)
+
+
+def _why_unreachable(error: BaseException) -> str:
+    causes = [error]
+    while cause := causes[-1].__cause__ or causes[-1].__context__:
+        causes.append(cause)
+    if any(isinstance(cause, PermissionError) for cause in causes):
+        return "This user has no permission to use Docker. Join the group `docker`, and log in again."
+    if os.environ.get("DOCKER_HOST"):
+        return f"Docker does not answer at DOCKER_HOST ({causes[-1]}). Start it, or correct the variable."
+    problem = (
+        f"Docker does not answer ({causes[-1]}). Start it." if shutil.which("docker") else "Docker is not installed."
+    )
+    if shutil.which("podman"):
+        return (
+            f"{problem} To use Podman, run `systemctl --user start podman.socket` "
+            "and set DOCKER_HOST=unix://$XDG_RUNTIME_DIR/podman/podman.sock."
+        )
+    return problem
+
+
 def image_id(client: "DockerClient", name: str) -> str | None:
-    """None if this machine does not have it."""
+    """Returns the image's id, or None if the engine does not have the image."""
     from docker.errors import NotFound
 
     try:
@@ -56,18 +89,122 @@ def image_id(client: "DockerClient", name: str) -> str | None:
         return None
 
 
-def _why_unreachable(error: BaseException) -> str:
-    causes = list(_chain(error))
-    if any(isinstance(cause, PermissionError) for cause in causes):
-        return "This user has no permission to use Docker. Join the group `docker`, and log in again."
-    if os.environ.get("DOCKER_HOST"):
-        return f"Docker does not answer at DOCKER_HOST ({causes[-1]}). Start it, or correct the variable."
-    if not shutil.which("docker"):
-        return "Docker is not installed."
-    return f"Docker does not answer ({causes[-1]}). Start it."
+def architecture(client: "DockerClient") -> str:
+    """Returns the engine's architecture as Docker and wheels name it."""
+    named: str = client.info()["Architecture"]
+    return _PODMAN_ARCHITECTURES.get(named, named)
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__ or error.__context__
+@dataclass(frozen=True)
+class EngineKind:
+    """An engine differs from plain Docker on Linux in these ways."""
+
+    rootless: bool
+    gateway: str | None  # this machine's name, for an engine in a virtual machine
+
+    @classmethod
+    def of(cls, client: "DockerClient") -> "EngineKind":
+        info = client.info()
+        virtual = sys.platform != "linux" or "Docker Desktop" in info.get("OperatingSystem", "")
+        rootless = "name=rootless" in (info.get("SecurityOptions") or ())
+        return cls(rootless, "host.docker.internal" if virtual else None)
+
+
+def isolation_options(kind: EngineKind) -> dict[str, Any]:
+    """Returns the options of a container that runs as this user and sees nothing of this machine."""
+    return {
+        "user": "0:0" if kind.rootless else f"{os.getuid()}:{os.getgid()}",  # a rootless engine's root is the user
+        "group_add": [] if kind.rootless else [str(group) for group in os.getgroups()],
+        "userns_mode": "host",
+        "cap_drop": ["ALL"],
+        # SELinux would let it write only to folders that were relabelled for good.
+        "security_opt": ["no-new-privileges", "label=disable"],
+        "read_only": True,
+        "tmpfs": {"/tmp": "mode=1777"},
+        "network_mode": "none",
+        "hostname": platform.node()[:63],
+        "log_config": {"type": "none"},
+        "use_config_proxy": False,  # the SDK would put the proxies, with their passwords, in the environment
+    }
+
+
+class AttachedContainer:
+    """Sends messages to a running container's standard input, and reads reports from its standard output."""
+
+    def __init__(self, stream: Any) -> None:
+        self.exit_code: int | None = None  # known once the container is removed, unless the engine has gone
+        self._stream = stream
+        self._socket: socket.socket = getattr(stream, "_sock", stream)  # the SDK wraps some kinds for reading only
+        self._reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
+        self._output = b""
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    @property
+    def output_tail(self) -> str:
+        """Returns the last lines that the container printed, other than its reports."""
+        return last_lines(self._output.decode(errors="replace"))
+
+    def send(self, message: object) -> None:
+        with suppress(OSError):  # the container has ended, and its reports will show that
+            self._socket.sendall(to_json(message) + b"\n")
+
+    def reports(self) -> Iterator[Report | None]:
+        """Yields each report until the container exits, and None whenever it has been silent for a moment."""
+        while self._reader.is_alive() or not self._reports.empty():
+            try:
+                yield self._reports.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                yield None
+
+    def close_input(self) -> None:
+        """Closes the container's standard input, at which a run that is still going saves and exits."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def _read(self) -> None:
+        from docker.utils.socket import SocketError, frames_iter
+
+        partial_line = b""
+        with suppress(OSError, SocketError, ValueError):  # a stream that was closed meanwhile raises ValueError
+            for channel, data in frames_iter(self._stream, tty=False):  # type: ignore[no-untyped-call]
+                if channel != _STDOUT:
+                    self._keep(data)
+                    continue
+                *lines, partial_line = (partial_line + data).split(b"\n")
+                for line in lines:
+                    try:
+                        self._reports.put(from_json(line, Report))
+                    except ValueError:
+                        self._keep(line + b"\n")
+
+    def _keep(self, output: bytes) -> None:
+        self._output = (self._output + output)[-_KEPT_OUTPUT_BYTES:]
+
+
+@contextmanager
+def run_attached(
+    client: "DockerClient", image: str, command: list[str], options: dict[str, Any]
+) -> Iterator[AttachedContainer]:
+    """Starts a container that cannot outlive this process: its standard input closes, and the engine removes it."""
+    container = client.containers.create(image, command, stdin_open=True, auto_remove=True, init=True, **options)
+
+    def await_removal() -> None:
+        with suppress(OSError):
+            attached.exit_code = container.wait(condition="removed")["StatusCode"]
+
+    waiter = threading.Thread(target=await_removal, daemon=True)
+    with closing(container.attach_socket(params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})) as stream:
+        attached = AttachedContainer(stream)
+        waiter.start()
+        try:
+            container.start()
+        except BaseException:
+            with suppress(OSError):
+                container.remove(force=True)
+            raise
+        try:
+            yield attached
+        finally:
+            attached.close_input()
+            waiter.join(_EXIT_SECONDS)

@@ -1,4 +1,4 @@
-"""Build the image twice, the second time from nothing, and compare every file. Too slow for the suite."""
+"""Builds the image twice, the second time from nothing, and compares every file. It is too slow for the suite."""
 
 import hashlib
 import subprocess
@@ -10,7 +10,7 @@ from pbench.launch.image import build_image
 
 
 def files_of(image):
-    """All but their times, by path."""
+    """Returns each file's type, mode, owner and content, by its path."""
     with engine() as client:
         container = client.containers.create(image)
         try:

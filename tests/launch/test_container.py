@@ -1,4 +1,4 @@
-"""Runs in real containers."""
+"""Tests runs in real containers."""
 
 import asyncio
 import json
@@ -12,10 +12,11 @@ import pytest
 import trustme
 from docker.types import Mount
 
-from pbench.launch import container, offline_base
-from pbench.launch.container import RUN_LABEL, EngineKind
+from pbench.launch import container
+from pbench.launch.container import RUN_LABEL
 from pbench.launch.dispatch import choose_environment, execute_job
-from pbench.launch.engine import engine
+from pbench.launch.engine import EngineKind, engine
+from pbench.launch.image_inputs import OFFLINE_BASE
 from pbench.models.model import Halt
 from pbench.runner.plan import make_plan
 from pbench.runner.prepare import prepare
@@ -42,7 +43,7 @@ def containers_of(docker, run):
 
 
 def images_of(run):
-    """Of each launch, None for the host."""
+    """Returns the image id of each launch, or None for one on the host."""
     return [(launch["provenance"]["image"] or {}).get("id") for launch in events(run, "launched")]
 
 
@@ -106,9 +107,9 @@ def test_the_same_replies_give_the_same_rows_and_no_secret_shows(docker, image, 
 
 def test_a_wrong_key_is_refused_through_the_relay_and_leaves_nothing(image, monkeypatch):
     """As on Docker Desktop, but the container's loopback is 127.0.0.2, and the host's 127.0.0.1."""
-    real = container.for_job
+    real = container.job_options
     monkeypatch.setattr(EngineKind, "of", lambda client: EngineKind(rootless=False, gateway="127.0.0.1"))
-    monkeypatch.setattr(container, "for_job", lambda job, kind: real(job, kind) | {"network_mode": "host"})
+    monkeypatch.setattr(container, "job_options", lambda job, kind: real(job, kind) | {"network_mode": "host"})
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with serve(keys={"another"}) as provider:
         address = provider.base().replace("127.0.0.1", "127.0.0.2")
@@ -125,10 +126,10 @@ def test_a_program_watches_and_stops_a_run_whose_lock_does_not_show_outside(imag
     plan = make_plan(RunSettings.parse(model_name="simulated", model_arg="latency=0.05", repeats=50, container=True))
     job = prepare(plan, choose_environment(plan).container)
     (tmp_path / "lock").touch()
-    [run], real = job.folders, container.for_job(job, kind := EngineKind(rootless=False, gateway="unused"))
+    [run], real = job.folders, container.job_options(job, kind := EngineKind(rootless=False, gateway="unused"))
     real["mounts"].append(Mount(str(run.lock_file), str(tmp_path / "lock"), "bind"))
     monkeypatch.setattr(EngineKind, "of", lambda client: kind)
-    monkeypatch.setattr(container, "for_job", lambda job, kind: real)
+    monkeypatch.setattr(container, "job_options", lambda job, kind: real)
     shutdown, states = Shutdown(), set()
 
     def watch(statuses):
@@ -229,7 +230,7 @@ def test_plain_docker_run_needs_no_launcher(docker, image, tmp_path):
 
 
 def test_an_image_that_is_missing_or_not_ours_is_refused(image, monkeypatch):
-    for name, words in (("pbench:none", "not on this machine"), (offline_base.NAME, "not an image of pbench")):
+    for name, words in (("pbench:none", "not on this machine"), (OFFLINE_BASE.name, "not an image of pbench")):
         monkeypatch.setenv("PBENCH_IMAGE", name)
         assert words in pbench("run", "-m", "simulated", "--prefer-container", expect=2).stderr
     assert not all_runs()

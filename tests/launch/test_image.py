@@ -1,24 +1,33 @@
-"""What goes into the image, and what it is called."""
+"""Tests what goes into the image, what it is called, and the ways to build it."""
 
+import hashlib
+import json
 import re
+import shutil
 import subprocess
 import sys
+import threading
 import tomllib
 import zipfile
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import parse_wheel_filename
 from uv import find_uv_bin
 
-from pbench.launch import image_files as ingredients
-from pbench.launch import offline_base
-from pbench.launch.engine import engine
-from pbench.launch.image import image_name
-from pbench.launch.image_files import DOCKERFILE, REQUIREMENTS, image_files, name_for
-from pbench.launch.wheels import Wheels
+from pbench.launch import image as image_module
+from pbench.launch.container import provenance_in
+from pbench.launch.engine import architecture, engine
+from pbench.launch.image import app_files, image_name
+from pbench.launch.image_inputs import DOCKERFILE, OFFLINE_BASE, REQUIREMENTS, Wheels, debian_mirror, pinned_base
+from pbench.store.provenance import current_provenance
+from pbench.store.records import Image
 from tests.support import ROOT, pbench
+from tests.support.runs import all_runs
 
 
 def uv(*arguments):
@@ -51,16 +60,12 @@ def test_the_base_is_pinned_by_digest():
     assert re.search(r"^ARG BASE=python:[\w.-]+@sha256:[0-9a-f]{64}$", DOCKERFILE.read_text(), re.MULTILINE)
 
 
-def test_the_name_follows_each_input():
-    files = image_files()
-    changed = [files | {path: files[path] + b"\n"} for path in ("Dockerfile", "requirements.txt", "app/pbench/text.py")]
-    names = [
-        image_name(offline=False),
-        image_name(offline=True),
-        *(name_for(one, offline_base.NAME) for one in changed),
-    ]
+def test_the_name_follows_each_input(monkeypatch):
+    files, names = app_files(), [image_name(pinned_base().name), image_name(OFFLINE_BASE.name)]
+    for path in ("pbench/_bundled/docker/Dockerfile", "pbench/_bundled/docker/requirements.txt", "pbench/api.py"):
+        monkeypatch.setattr(image_module, "app_files", partial(dict, files | {path: files[path] + b"\n"}))
+        names.append(image_name(OFFLINE_BASE.name))
     assert len(set(names)) == 5
-    assert names[1] == name_for(files, offline_base.NAME)
     assert re.fullmatch(r"pbench:\d+\.\d+\.\d+-[0-9a-f]{12}", names[0])
 
 
@@ -68,22 +73,22 @@ def test_a_stray_env_file_stays_out(monkeypatch, tmp_path):
     for name in ("kept.py", ".env", "deep/.env", "__pycache__/kept.pyc"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    monkeypatch.setattr(ingredients, "_sources", lambda: [(tmp_path, "pbench")])
-    assert [path for path in image_files() if path.startswith("app/pbench/")] == ["app/pbench/kept.py"]
+    monkeypatch.setattr(image_module, "_sources", lambda: [(tmp_path, "pbench")])
+    assert [path for path in app_files() if path.startswith("pbench/")] == ["pbench/kept.py"]
 
 
 def test_the_image_holds_what_the_wheel_holds_and_an_installed_copy_gives_the_same(tmp_path):
     uv("build", "--wheel", "--out-dir", tmp_path)
     wheel = zipfile.ZipFile(next(tmp_path.glob("*.whl")))
-    held = {path.removeprefix("app/") for path in image_files() if path.startswith("app/") and ".dist-info" not in path}
+    held = {path for path in app_files() if ".dist-info" not in path}
     assert held == {name for name in wheel.namelist() if ".dist-info" not in name}
 
     wheel.extractall(tmp_path / "installed")
-    script = "from pbench.launch import image; print(image.DOCKERFILE, image.image_name(offline=True))"
+    script = "from pbench.launch import image; print(image.DOCKERFILE, image.image_name('a base'))"
     said = subprocess.check_output(
         [sys.executable, "-c", script], env={"PYTHONPATH": tmp_path / "installed"}, text=True
     )
-    assert said.split() == [str(tmp_path / "installed/pbench/_bundled/docker/Dockerfile"), image_name(offline=True)]
+    assert said.split() == [str(tmp_path / "installed/pbench/_bundled/docker/Dockerfile"), image_name("a base")]
 
 
 def test_a_base_that_cannot_be_pulled_points_to_the_offline_one(image):
@@ -102,4 +107,97 @@ def test_the_image_tells_nothing_of_this_machine(image):
 
 def test_a_mirror_comes_from_the_variable_first(monkeypatch):
     monkeypatch.setenv("PBENCH_DEBIAN_MIRROR", "file:///srv/debian")
-    assert offline_base.debian_mirror() == "file:///srv/debian"
+    assert debian_mirror() == "file:///srv/debian"
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    "config", [{"credsStore": "removed"}, {"credHelpers": {"127.0.0.1:1": "removed"}}, {"credsStore": "broken"}]
+)
+def test_a_stale_credential_helper_stops_neither_a_pull_nor_a_build(image, config, monkeypatch, tmp_path):
+    Path("config.json").write_text(json.dumps(config))
+    Path("docker-credential-broken").write_text("#!/bin/sh\necho locked")
+    Path("docker-credential-broken").chmod(0o755)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    assert "127.0.0.1:1: connect: connection refused" in pbench("image", "build", expect=2).stderr
+
+    Path("Dockerfile").write_text("ARG BASE\nFROM ${BASE}")
+    monkeypatch.setattr(image_module, "DOCKERFILE", Path("Dockerfile"))
+    monkeypatch.setattr(image_module, "app_files", lambda: {"credentials": b""})
+    with engine() as client:
+        client.images.remove(pbench("image", "build", "--offline").stdout.strip())
+
+
+def docker_build(context, *flags, **arguments):
+    """Builds as a user does, on the offline base. Returns the finished command, which prints the image's id."""
+    arguments = [f"--build-arg={name}={value}" for name, value in (arguments | {"BASE": OFFLINE_BASE.name}).items()]
+    command = ["docker", "build", "--quiet", "--force-rm", "-f", "docker/Dockerfile", *flags, *arguments, "."]
+    return subprocess.run(command, cwd=context, capture_output=True, text=True)
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """Returns a copy of this checkout in which a user has kept keys, fetched the official data and made a run."""
+    listed = subprocess.check_output(["git", "ls-files", "-z", "-co", "--exclude-standard"], cwd=ROOT, text=True)
+    for name in filter(lambda name: (ROOT / name).is_file(), listed.split("\0")):
+        (tmp_path / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(ROOT / name, tmp_path / "clone" / name)
+    keys = (".env", "keys.txt", "pbench/.env", "pbench/lab.env", "docker/lab.env", "data/starter/.env", ".git/config")
+    for name in (*keys, "data/full/scenarios.json", "data/wording.json", "evaluation/output/results.jsonl"):
+        (tmp_path / "clone" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "clone" / name).write_text("private-to-this-user")
+    return tmp_path / "clone"
+
+
+def test_docker_build_in_a_clone_sends_nothing_private_and_gives_an_image_that_runs(image, clone, monkeypatch):
+    """The wheels are those that are at hand, because installing all the packages anew takes minutes."""
+    with engine() as client:
+        wheels = Wheels(OFFLINE_BASE.python, architecture(client)).name
+        app, built = (docker_build(clone, *flags, WHEELS=wheels) for flags in (["--target", "app"], []))
+        assert built.returncode == 0, built.stderr
+        search = "grep -rl -e private-to-this-user -e '^name = .pbench-kit' /source /opt/app"
+        found = client.containers.run(app.stdout.strip(), ["sh", "-c", search], remove=True, network_mode="none")
+        assert found.split() == [b"/source/pyproject.toml"]
+
+        tag, ours = built.stdout.strip(), current_provenance()
+        described = client.containers.run(tag, ["execute", "--describe"], remove=True, network_mode="none")
+    alone = json.loads(described)["provenance"]
+    assert alone["image"] == {"name": image, "id": None, "base": OFFLINE_BASE.name}  # the name holds a hash of the code
+    assert (alone["version"], alone["commit"], alone["dirty"]) == (ours.version, None, None)
+
+    monkeypatch.setenv("PBENCH_IMAGE", tag)
+    pbench("run", "-m", "simulated", "--sample", 2, "--container")
+    launched = all_runs()[0].info.provenance
+    assert (launched.image, launched.commit) == (Image(tag, tag, OFFLINE_BASE.name), ours.commit)
+
+
+def test_an_image_of_other_code_is_not_given_the_launchers_commit(image, monkeypatch):
+    monkeypatch.setattr(
+        "pbench.launch.container.current_provenance", lambda: SimpleNamespace(commit="new", dirty=False)
+    )
+    assert provenance_in(image).commit == "new"
+    monkeypatch.setattr(image_module, "app_files", dict)
+    assert provenance_in(image).commit != "new"
+
+
+def test_docker_build_downloads_the_packages_itself_and_checks_their_hashes(image, tmp_path):
+    Path("index/tiny").mkdir(parents=True)
+    with zipfile.ZipFile(wheel := Path("index/tiny/tiny-1-py3-none-any.whl"), "w") as archive:
+        archive.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+        archive.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr("tiny-1.dist-info/RECORD", "")
+    shutil.copytree(DOCKERFILE.parent, "docker")
+
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "index")) as index:
+        threading.Thread(target=index.serve_forever, daemon=True).start()
+
+        def build(digest):
+            Path("docker/requirements.txt").write_text(f"tiny==1 --hash=sha256:{digest}")
+            address = f"http://127.0.0.1:{index.server_port}"
+            return docker_build(".", "--target", "packages", "--network", "host", PIP_INDEX_URL=address)
+
+        right, wrong = build(hashlib.sha256(wheel.read_bytes()).hexdigest()), build("0" * 64)
+        index.shutdown()
+    assert right.returncode == 0, right.stderr
+    assert "DO NOT MATCH THE HASHES" in wrong.stderr

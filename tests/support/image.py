@@ -5,19 +5,19 @@ import os
 import pytest
 from filelock import FileLock
 
-from pbench.launch import offline_base
-from pbench.launch.engine import docker_obstacle, engine, image_id
+from pbench.launch.engine import engine, engine_problem, image_id
 from pbench.launch.image import build_image, image_name
+from pbench.launch.image_inputs import OFFLINE_BASE
 from tests.support import need
 
 
 @pytest.fixture(scope="session")
 def image(tmp_path_factory):
-    """Its name. `--container` finds it without being told."""
-    obstacle = docker_obstacle()
-    need(not obstacle, f"Docker: {obstacle}")
+    """Returns the image's name. `--container` finds the image without being told."""
+    problem = engine_problem()
+    need(not problem, f"Docker: {problem}")
     base = tmp_path_factory.getbasetemp()
     with FileLock((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "image.lock"), engine() as client:
-        need(image_id(client, offline_base.NAME), "the offline base, which `make image-offline` makes once")
-        name = image_name(offline=True)
+        need(image_id(client, OFFLINE_BASE.name), "the offline base, which `make image-offline` makes once")
+        name = image_name(OFFLINE_BASE.name)
         return name if image_id(client, name) else build_image(offline=True)

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pbench.errors import Refusal
-from pbench.launch.command import run_pbench
-from pbench.launch.detached import request_stop
+from pbench.launch.detached import request_stop, run_pbench
 from pbench.store.find import Listed, list_run
 from pbench.store.folder import RunFolder
 from pbench_tui.background import in_background

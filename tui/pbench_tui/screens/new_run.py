@@ -16,7 +16,7 @@ from textual.suggester import Suggester, SuggestFromList
 from textual.widget import Widget
 from textual.widgets import Checkbox, Input, Select, Static
 
-from pbench.launch.command import run_pbench
+from pbench.launch.detached import run_pbench
 from pbench.models.prices import known_models
 from pbench.runner.plan import Check, check_data, check_key
 from pbench.runner.settings import InvalidSettings, RunSettings, run_arguments, run_command, run_flags

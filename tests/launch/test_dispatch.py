@@ -1,13 +1,15 @@
-"""Where a run executes, when Docker or the image is not to be had."""
+"""Tests where a run executes when Docker or the image is not to be had."""
 
+import errno
 import os
-import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from pbench.launch import offline_base
+from pbench.launch import image as image_module
+from pbench.launch import image_inputs
 from pbench.runner.plan import make_plan
 from pbench.runner.prepare import prepare
 from pbench.runner.settings import RunSettings
@@ -32,25 +34,44 @@ def test_without_docker_a_preference_gives_way_and_says_so(no_docker):
     assert all_runs()[0].info.provenance.image is None
 
 
-def test_no_permission_is_told_apart(tmp_path):
-    script = "from pbench.launch.engine import docker_obstacle as why; import os; why()"
-    script += "; os.getuid() or os.setuid(65534); print(why())"  # root may open anything
-    closed = tmp_path / "closed"
-    with socket.socket(socket.AF_UNIX) as ours:
-        ours.bind(closed.name)
-        closed.chmod(0)
-        said = subprocess.check_output(
-            [sys.executable, "-c", script], env={"DOCKER_HOST": f"unix://{closed}"}, text=True
-        )
-    assert "no permission" in said
+def without_a_base(monkeypatch):
+    monkeypatch.setattr(image_module, "OFFLINE_BASE", image_inputs.Base("never-made", "never-made", "3.11"))
 
 
-def test_with_no_base_to_be_had_only_a_preference_gives_way(image, monkeypatch):
-    monkeypatch.setattr(offline_base, "NAME", "pbench-base:never-made")
-    monkeypatch.setattr("pbench.launch.image.image_files", dict)  # code that no image was built of
-    assert "make image-offline" in pbench(*BRIEF, "--container", expect=2).stderr
+def without_packages(monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setattr(image_inputs.Wheels, "requirements", lambda wheels: [f"absent==1 --hash=sha256:{'0' * 64}"])
+
+
+def without_room(monkeypatch):
+    def download(wheels, client):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    without_packages(monkeypatch)
+    monkeypatch.setattr(image_inputs.Wheels, "download", download)
+
+
+def with_a_failing_step(monkeypatch):
+    Path("Dockerfile").write_text("ARG BASE\nFROM ${BASE}\nRUN echo $((6 * 7)) errors && false")
+    monkeypatch.setattr(image_module, "DOCKERFILE", Path("Dockerfile"))
+
+
+@pytest.mark.parametrize(
+    ("break_build", "cause"),
+    [
+        (without_a_base, "make image-offline"),
+        (without_packages, "Could not download the image's packages"),
+        (without_room, "No space left on device"),
+        (with_a_failing_step, "42 errors"),
+    ],
+)
+def test_a_failed_build_refuses_the_container_and_a_preference_gives_way(image, monkeypatch, break_build, cause):
+    monkeypatch.setattr(image_module, "app_files", dict)  # code that no image was built of
+    break_build(monkeypatch)
+    assert cause in pbench(*BRIEF, "--container", expect=2).stderr
     assert not all_runs()
-    assert "on the host. The image is not built" in pbench(*BRIEF, "--prefer-container").stderr
+    assert cause in " ".join(pbench(*BRIEF, "--prefer-container").stderr.split()).partition("on the host.")[2]
+    assert all_runs()[0].info.provenance.image is None
 
 
 def test_a_run_that_asks_for_the_container_is_never_prepared_for_the_host():
