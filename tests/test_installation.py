@@ -3,6 +3,7 @@
 PBENCH_TEST_PYTHONS="python3.11 python3.13" tries each installer on a wheel and on a git URL, with those Pythons.
 """
 
+import ast
 import itertools
 import json
 import os
@@ -11,9 +12,12 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from tests.support import ROOT, pbench
@@ -84,6 +88,36 @@ def test_an_installed_copy_works_in_an_empty_folder(installer, source, python, w
 def test_the_wheel_has_two_top_level_names(wheel):
     names = {Path(name).parts[0] for name in zipfile.ZipFile(wheel).namelist()}
     assert {name for name in names if not name.endswith(".dist-info")} == {"pbench", "pbench_tui"}
+
+
+def imported_packages(folders):
+    """Returns each package of others that a file in these folders imports, even inside a function."""
+    names = set()
+    for path in (path for folder in folders for path in (ROOT / folder).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                names.add(node.module)
+    ours = {"pbench", "pbench_tui", "tests", "benchmarks", "docs"}
+    return {name.partition(".")[0] for name in names} - sys.stdlib_module_names - ours
+
+
+def test_every_imported_package_is_declared():
+    project, providers = tomllib.loads((ROOT / "pyproject.toml").read_text()), packages_distributions()
+
+    def undeclared(folders, requirements):
+        declared = {canonicalize_name(Requirement(line).name) for line in requirements}
+        return {
+            name
+            for name in imported_packages(folders)
+            if declared.isdisjoint(map(canonicalize_name, providers.get(name, ())))
+        }
+
+    extras = project["project"].get("optional-dependencies", {})
+    for_users = [*project["project"]["dependencies"], *itertools.chain(*extras.values())]
+    assert not undeclared(["pbench", "tui", "evaluation"], for_users)
+    assert not undeclared(["tests", "benchmarks", "docs"], for_users + project["dependency-groups"]["dev"])
 
 
 def test_the_version():
