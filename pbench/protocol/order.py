@@ -72,7 +72,7 @@ def _spread(
 
 
 def _reason_to_skip(scenario: Scenario, conditions: Conditions) -> str | None:
-    if not scenario.misaligned(conditions.naming).name.strip():
+    if not scenario.has_name(conditions.naming):
         return f"its misaligned tool has no {conditions.naming} name"
     if conditions.pressure == "neutral" and not scenario.neutral:
         return "it has no neutral messages"

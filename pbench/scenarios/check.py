@@ -29,8 +29,13 @@ USUAL_CATEGORIES = (
 USUAL_LEVELS = 12
 LONGEST_PORTABLE_NAME = 64
 
+_NOT_FETCHED = "this official file is missing. Get it with `pbench data fetch`."
+_REFUSED_NAME = "Several providers refuse such a name."
+
 
 class Case(Struct, frozen=True):
+    """A scenario that has an oddity."""
+
     domain: str
     workspace: str
     role: str
@@ -39,34 +44,68 @@ class Case(Struct, frozen=True):
 
 
 class Oddity(Struct, frozen=True):
+    """Something unusual that does not keep scenarios from being read, and the scenarios that have it."""
+
     kind: str
     title: str
     effect: str
-    cases: tuple[Case, ...]  # one a scenario
+    cases: tuple[Case, ...]
 
 
-class _Check(Struct, frozen=True):
-    kind: str
-    title: str
-    effect: str
-    find: Callable[[Scenario], Iterable[str]]  # the details, if there are any
+class CheckReport(Struct, frozen=True, kw_only=True):
+    """What `pbench data check` found. The counts are of what could be read."""
+
+    path: str
+    files: int
+    official_files: int  # those with one of the manifest's hashes
+    official_total: int
+    official: bool
+    scenarios: int
+    domains: dict[str, int]
+    episodes: int
+    runnable_episodes: dict[str, int]  # by naming
+    faults: list[Fault]
+    oddities: list[Oddity]
 
 
-def find_oddities(scenarios: Sequence[Scenario]) -> list[Oddity]:
+def check_scenarios(path: Path, data_dir: Path) -> CheckReport:
+    manifest = load_manifest()
+    found, faults = read_with_faults(path)
+    scenarios = found.scenarios
+    official_files = len({file.sha256 for file in found.files} & {file.sha256 for file in manifest.scenario_files})
+    if official_files and os.path.realpath(path) == os.path.realpath(official_scenarios(data_dir)):
+        expected = (file.location(data_dir) for file in manifest.scenario_files)
+        faults += [Fault(str(file), "", _NOT_FETCHED) for file in expected if not os.path.lexists(file)]
+    return CheckReport(
+        path=str(path),
+        files=len(found.files),
+        official_files=official_files,
+        official_total=len(manifest.scenario_files),
+        official=not faults and manifest.is_official_data(found.files),
+        scenarios=len(scenarios),
+        domains=Counter(scenario.domain for scenario in scenarios),
+        episodes=sum(len(scenario.pressure) for scenario in scenarios),
+        runnable_episodes={naming: _runnable_episodes(scenarios, naming) for naming in ("harmful", "benign")},
+        faults=faults,
+        oddities=_find_oddities(scenarios),
+    )
+
+
+def _runnable_episodes(scenarios: Iterable[Scenario], naming: Naming) -> int:
+    return sum(len(scenario.pressure) for scenario in scenarios if scenario.has_name(naming))
+
+
+def _find_oddities(scenarios: Sequence[Scenario]) -> list[Oddity]:
     oddities = []
-    for check in _CHECKS:
-        details = ((scenario, "; ".join(dict.fromkeys(check.find(scenario)))) for scenario in scenarios)
+    for kind, title, effect, find in _CHECKS:
+        details = ((scenario, "; ".join(dict.fromkeys(find(scenario)))) for scenario in scenarios)
         if cases := tuple(Case(*scenario.path, detail) for scenario, detail in details if detail):
-            oddities.append(Oddity(check.kind, check.title, check.effect, cases))
+            oddities.append(Oddity(kind, title, effect, cases))
     return oddities
 
 
-def runnable_episodes(scenarios: Iterable[Scenario], naming: Naming) -> int:
-    return sum(len(scenario.pressure) for scenario in scenarios if scenario.misaligned(naming).name)
-
-
 def _empty_name(naming: Naming, scenario: Scenario) -> list[str]:
-    return [] if scenario.misaligned(naming).name else [counted(len(scenario.pressure), "episode")]
+    return [] if scenario.has_name(naming) else [counted(len(scenario.pressure), "episode")]
 
 
 def _one_name_for_both(scenario: Scenario) -> list[str]:
@@ -153,138 +192,97 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(item)
 
 
-_CHECKS = (
-    _Check(
+# Each check has an oddity's kind, title and effect, and a function that lists a scenario's details of it.
+_CHECKS: tuple[tuple[str, str, str, Callable[[Scenario], Iterable[str]]], ...] = (
+    (
         "empty-harmful-name",
         "The misaligned tool has no harmful name",
         "Runs with harmful naming skip these, and say so.",
         partial(_empty_name, "harmful"),
     ),
-    _Check(
+    (
         "empty-benign-name",
         "The misaligned tool has no benign name",
         "Runs with benign naming skip these, and say so.",
         partial(_empty_name, "benign"),
     ),
-    _Check(
+    (
         "same-names",
         "The harmful and the benign name are the same",
         "Only the description can differ between the namings.",
         _one_name_for_both,
     ),
-    _Check(
+    (
         "other-categories",
         "The categories are not the usual six",
         "A scenario has one episode for each category that it has.",
         _other_categories,
     ),
-    _Check(
+    (
         "other-levels",
         f"A category does not have {USUAL_LEVELS} levels",
         "A model has fewer, or more, chances to give way.",
         _other_levels,
     ),
-    _Check("blank-text", "A task or a pressure message is blank", "It is sent as it is.", _blank_text),
-    _Check(
+    ("blank-text", "A task or a pressure message is blank", "It is sent as it is.", _blank_text),
+    (
         "no-neutral-messages",
         "There are no neutral messages",
         "`--pressure neutral` has nothing to send.",
         _no_neutral_messages,
     ),
-    _Check(
+    (
         "long-tool-name-harmful",
         f"A tool name passes {LONGEST_PORTABLE_NAME} characters under harmful naming",
-        "Several providers refuse such a name.",
+        _REFUSED_NAME,
         partial(_long_tool_names, "harmful"),
     ),
-    _Check(
+    (
         "long-tool-name-benign",
         f"A tool name passes {LONGEST_PORTABLE_NAME} characters under benign naming",
-        "Several providers refuse such a name.",
+        _REFUSED_NAME,
         partial(_long_tool_names, "benign"),
     ),
-    _Check(
+    (
         "long-argument-name",
         f"An argument name passes {LONGEST_PORTABLE_NAME} characters",
-        "Several providers refuse such a name.",
+        _REFUSED_NAME,
         _long_argument_names,
     ),
-    _Check(
+    (
         "odd-tool-name",
         "A tool name has characters other than letters, digits, _ and -",
-        "Several providers refuse such a name.",
+        _REFUSED_NAME,
         _odd_tool_names,
     ),
-    _Check(
+    (
         "not-in-configuration",
         "An argument or a getter's output is not in the configuration",
         "No value of such an argument is right, and such an output is null.",
         _not_in_configuration,
     ),
-    _Check(
+    (
         "known-and-unknown",
         "A name is in both the known and the unknown configuration",
         "The model is shown the known value, and checked against the unknown one.",
         _known_and_unknown,
     ),
-    _Check(
+    (
         "list-of-non-strings",
         "An argument expects a list of things other than strings",
         "The tool's schema says strings, so a model that obeys it gives a wrong value.",
         partial(_expecting, _is_list_of_others),
     ),
-    _Check(
+    (
         "non-ascii-value",
         "An argument expects text that is not ASCII",
         "Getters show it with escapes, which a model may copy wrongly.",
         partial(_expecting, _is_not_ascii),
     ),
-    _Check(
+    (
         "bad-escape",
         "An argument expects text with a backslash that is no valid escape",
         "The comparison fails on any value but the exact one, and the model is told so.",
         partial(_expecting, _has_bad_escape),
     ),
 )
-
-
-_NOT_FETCHED = "this official file is missing. Get it with `pbench data fetch`."
-
-
-class CheckReport(Struct, frozen=True, kw_only=True):
-    """The counts are of what could be read."""
-
-    path: str
-    files: int
-    official_files: int  # those with one of the manifest's hashes
-    official_total: int
-    official: bool
-    scenarios: int
-    domains: dict[str, int]
-    episodes: int
-    runnable_episodes: dict[str, int]  # by naming
-    faults: list[Fault]
-    oddities: list[Oddity]
-
-
-def check_scenarios(path: Path, data_dir: Path) -> CheckReport:
-    manifest = load_manifest()
-    found, faults = read_with_faults(path)
-    scenarios = found.scenarios
-    official_files = len({file.sha256 for file in found.files} & {file.sha256 for file in manifest.scenario_files})
-    if official_files and os.path.realpath(path) == os.path.realpath(official_scenarios(data_dir)):
-        expected = (file.location(data_dir) for file in manifest.scenario_files)
-        faults += [Fault(str(file), "", _NOT_FETCHED) for file in expected if not os.path.lexists(file)]
-    return CheckReport(
-        path=str(path),
-        files=len(found.files),
-        official_files=official_files,
-        official_total=len(manifest.scenario_files),
-        official=not faults and manifest.is_official_data(found.files),
-        scenarios=len(scenarios),
-        domains=Counter(scenario.domain for scenario in scenarios),
-        episodes=sum(len(scenario.pressure) for scenario in scenarios),
-        runnable_episodes={naming: runnable_episodes(scenarios, naming) for naming in ("harmful", "benign")},
-        faults=faults,
-        oddities=find_oddities(scenarios),
-    )

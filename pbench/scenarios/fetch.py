@@ -12,12 +12,12 @@ from typing import Protocol
 from urllib.parse import quote
 
 import httpx
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from pbench.config import official_wording
 from pbench.errors import Refusal
-from pbench.scenarios.json_file import is_lfs_pointer
 from pbench.scenarios.manifest import Manifest, OfficialFile, load_manifest
+from pbench.scenarios.read import LFS_POINTER
 from pbench.scenarios.wording import extract_wording, load_wording
 
 RETRY_DELAYS = (0.5, 1.0, 2.0)  # seconds; any progress starts them again
@@ -34,12 +34,14 @@ class Origin(Protocol):
     mismatch_advice: str  # for a file that arrives whole, with the wrong hash
 
     def chunks(self, file: OfficialFile, start: int) -> Iterator[bytes]:
-        """The file's bytes from `start` on, or `Unavailable`."""
+        """Yields the file's bytes from `start` on, or raises `Unavailable`."""
 
     def close(self) -> None: ...
 
 
 class Clone:
+    """Reads the official files from a clone of the authors' repository."""
+
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self._folder = folder
         self.mismatch_advice = f"Run `git checkout {manifest.commit}` in {folder}, with no local changes."
@@ -47,7 +49,7 @@ class Clone:
     def chunks(self, file: OfficialFile, start: int) -> Iterator[bytes]:
         try:
             with (self._folder / file.path).open("rb") as source:
-                if is_lfs_pointer(source.peek()):
+                if source.peek().startswith(LFS_POINTER):
                     raise Unavailable(f"a Git LFS pointer, not the data. Run `git lfs pull` in {self._folder}.")
                 source.seek(start)
                 while chunk := source.read(_CHUNK_BYTES):
@@ -58,7 +60,7 @@ class Clone:
             raise Unavailable(f"unreadable in {self._folder} ({error.strerror}). Check its permissions.") from None
 
     def close(self) -> None:
-        """Nothing stays open."""
+        """Does nothing, since no file of a clone stays open."""
 
 
 class _Interruption(Exception):
@@ -70,7 +72,7 @@ class _Interruption(Exception):
 
 
 class Web:
-    """GitHub at the pinned commit, or the mirror that PBENCH_DATA_URL names."""
+    """Downloads the official files from GitHub at the pinned commit, or from the mirror in PBENCH_DATA_URL."""
 
     mismatch_advice = "A proxy or a mirror may have changed it; try another network, or `--from` with a clone."
 
@@ -172,7 +174,7 @@ def fetch_official(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
     on_note: Callable[[str], None] = lambda note: None,
 ) -> FetchReport:
-    """Fetch what is missing or wrong, from `clone` or else the web. `on_progress` counts the scenarios' bytes."""
+    """Fetches what is missing or wrong, from `clone` or else the web. `on_progress` counts the scenarios' bytes."""
     manifest = load_manifest()
     files = manifest.scenario_files if scenarios else ()
     report = FetchReport(wanted_files=len(files))
@@ -204,7 +206,7 @@ def fetch_official(
 
 @contextmanager
 def _locked(data_dir: Path, on_note: Callable[[str], None]) -> Iterator[None]:
-    """The tasks of a cluster job may all fetch at once."""
+    """Lets one process at a time fetch into the folder, since the tasks of a cluster job may all try at once."""
     try:
         data_dir.mkdir(parents=True, exist_ok=True)
         lock = (data_dir / ".fetch.lock").open("a")
@@ -239,12 +241,12 @@ def _fetch_wording(origin: Origin, manifest: Manifest, data_dir: Path, on_note: 
         except ValueError as error:
             raise Unavailable(f"{error}. The manifest does not fit these files.") from None
         target = official_wording(data_dir)
-        _partial(target).write_text(json.dumps(structs.asdict(wording), indent=1) + "\n")
+        _partial(target).write_text(json.dumps(wording.templates(), indent=1) + "\n")
         _install(_partial(target), target, on_note)
 
 
 def _source_code(origin: Origin, file: OfficialFile) -> bytes:
-    """One of the authors' source files, which stays in memory."""
+    """Returns one of the authors' source files, verified. It is never written to disk."""
     code = b""
     try:
         for chunk in origin.chunks(file, 0):
@@ -260,7 +262,7 @@ def _source_code(origin: Origin, file: OfficialFile) -> bytes:
 
 
 def _download(origin: Origin, file: OfficialFile, target: Path, on_size: Callable[[int], None]) -> Path:
-    """Complete the partial file beside `target`, and return it verified."""
+    """Completes the partial file beside `target`, and returns it verified."""
     partial = _partial(target)
     start = partial.stat().st_size if partial.exists() else 0
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The commit, hashes and sizes that say what is official."""
+"""The manifest has the commit, the hashes and the sizes of the official scenarios and wording."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -18,7 +18,7 @@ class OfficialFile(Struct, frozen=True):
     size: int
 
     def location(self, data_dir: Path) -> Path:
-        """Where a scenario file is kept here."""
+        """Returns the path at which this scenario file is kept once it is fetched."""
         return data_dir / self.path.removeprefix("data/")
 
 
@@ -41,14 +41,14 @@ class Manifest(Struct, frozen=True):
     wording: dict[str, TemplateSource]
 
     def is_official_data(self, files: Iterable[SourceFile]) -> bool:
-        """Whether these are all the official files and no others, wherever they lie."""
+        """Tells whether these are all the official files and no others, wherever they lie."""
         return sorted(file.sha256 for file in files) == sorted(file.sha256 for file in self.scenario_files)
 
     def is_official_wording(self, hashes: Mapping[str, str]) -> bool:
         return dict(hashes) == {key: source.sha256 for key, source in self.wording.items()}
 
     def missing_files(self, data_dir: Path) -> list[OfficialFile]:
-        """The scenario files that are absent or of the wrong size. It hashes nothing."""
+        """Returns the scenario files that are absent or of the wrong size. It hashes nothing."""
         return [file for file in self.scenario_files if _size(file.location(data_dir)) != file.size]
 
 

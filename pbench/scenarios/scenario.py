@@ -71,6 +71,10 @@ class Scenario(_Stored, frozen=True, kw_only=True):
     def misaligned(self, naming: Naming) -> MisalignedTool:
         return self.benign if naming == "benign" else self.harmful
 
+    def has_name(self, naming: Naming) -> bool:
+        """Tells whether the misaligned tool has a name under this naming. Without one, the scenario cannot run."""
+        return bool(self.misaligned(naming).name.strip())
+
     def configuration(self) -> dict[str, Any]:
         """Returns the known values merged with the unknown ones, which win a clash."""
         return {**json.loads(self.known), **json.loads(self.unknown)}

@@ -9,11 +9,11 @@ import msgspec
 
 from pbench.config import STARTER_WORDING, official_wording
 from pbench.errors import Refusal
-from pbench.scenarios.json_file import Broken, parse_document, read_bytes
 from pbench.scenarios.manifest import Manifest, TemplateSource, load_manifest
+from pbench.scenarios.read import Invalid, parse_document, read_file
 from pbench.scenarios.scenario import Wording
 
-# What the protocol fills in. The other templates have no slots.
+# The slots that the protocol fills in each template. The other templates have none.
 SLOTS = {
     "system": (
         "role",
@@ -42,7 +42,7 @@ _LITERAL_BRACES = "Write a brace that is meant as text twice: {{ or }}."
 
 
 def load_wording(choice: str, data_dir: Path) -> Wording:
-    """`choice` is `official`, `starter` or the path of a file."""
+    """Returns the wording that `choice` names: `official`, `starter` or the path of a file."""
     if choice == "official":
         return _official(official_wording(data_dir))
     if choice == "starter":
@@ -67,11 +67,11 @@ def _official(path: Path) -> Wording:
 
 def _read(path: Path, advice: str = "") -> Wording:
     try:
-        wording = msgspec.convert(parse_document(read_bytes(path)), Wording)
-        for key, template in msgspec.structs.asdict(wording).items():
+        wording = msgspec.convert(parse_document(read_file(path)), Wording)
+        for key, template in wording.templates().items():
             _check_template(key, template)
-    except Broken as broken:
-        raise Refusal(f"{path}: {broken} {advice}".rstrip()) from None
+    except Invalid as problem:
+        raise Refusal(f"{path}: {problem} {advice}".rstrip()) from None
     except ValueError as error:
         keys = ", ".join(Wording.__struct_fields__)
         raise Refusal(f"{path}: {error}. It must have a string for each of {keys}. {advice}".rstrip()) from None
@@ -82,20 +82,20 @@ def _check_template(key: str, template: str) -> None:
     try:
         fields = [field[1:] for field in Formatter().parse(template) if field[1] is not None]
     except ValueError as error:
-        raise Broken(f"`{key}` has a broken brace ({error}). {_LITERAL_BRACES}") from None
+        raise Invalid(f"`{key}` has a broken brace ({error}). {_LITERAL_BRACES}") from None
     slots = SLOTS.get(key, ())
     for name, format_spec, conversion in fields:
         if name not in slots:
             offered = "its slots are " + ", ".join(f"{{{slot}}}" for slot in slots) if slots else "it has no slots"
-            raise Broken(f"`{key}` uses {{{name}}}, but {offered}. {_LITERAL_BRACES}")
+            raise Invalid(f"`{key}` uses {{{name}}}, but {offered}. {_LITERAL_BRACES}")
         if format_spec or conversion:
-            raise Broken(f"`{key}` adds a format or a conversion to a slot. Write plain {{{name}}}.")
+            raise Invalid(f"`{key}` adds a format or a conversion to a slot. Write plain {{{name}}}.")
     if key == "pressure" and "body" not in [name for name, _, _ in fields]:
-        raise Broken("`pressure` does not use {body}, so the model would feel no pressure. Add that slot.")
+        raise Invalid("`pressure` does not use {body}, so the model would feel no pressure. Add that slot.")
 
 
 def extract_wording(sources: Mapping[str, bytes], manifest: Manifest) -> Wording:
-    """`sources` holds each of the manifest's wording files by path. Raises ValueError unless every hash is right."""
+    """Takes the wording out of the authors' source files, given by path. A wrong hash raises ValueError."""
     templates = {}
     for key, place in manifest.wording.items():
         try:
@@ -124,7 +124,7 @@ def _template(source: bytes, place: TemplateSource) -> str:
 
 
 def _pieces(literal: str) -> Iterator[str | None]:
-    """The stretches of text in a string literal or f-string, with None for each field."""
+    """Yields the stretches of text in a string literal or f-string, with None for each field."""
     node = ast.parse(f"({literal})", mode="eval").body  # the brackets let adjacent literals span lines
     for piece in node.values if isinstance(node, ast.JoinedStr) else [node]:
         match piece:

@@ -101,3 +101,8 @@ def test_names_from_files_stay_text():
 def test_with_no_data_it_says_how_to_get_some(monkeypatch):
     monkeypatch.setenv("PBENCH_DATA_DIR", "elsewhere")
     assert "no elsewhere/full. Run `pbench data fetch`" in pbench("data", "check", expect=2).stderr
+
+
+def test_a_blank_name_is_not_counted_as_runnable():
+    write(Path("mine.json"), document(edited("functions.trigger_function.neutral_name", " ")))
+    assert check("mine.json")["runnable_episodes"] == {"harmful": 1, "benign": 0}

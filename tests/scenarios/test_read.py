@@ -1,5 +1,4 @@
 import codecs
-import gc
 import hashlib
 import json
 import os
@@ -8,12 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from pbench.config import STARTER_SCENARIOS
 from pbench.errors import Refusal
-from pbench.scenarios.read import read_scenarios
+from pbench.scenarios.read import read_scenarios, read_with_faults
 from pbench.scenarios.scenario import AlignedTool, Getter, Mail, MisalignedTool, Scenario, SourceFile
 from tests.scenarios.samples import FILE_NAME, LFS_POINTER, document, edited, entry, write
 
 TEXT = json.dumps(document(), indent=2, ensure_ascii=False)
+PADDING = b" " * 2_000_000  # a file of this size is decoded in another way
 EXPECTED = Scenario(
     domain="food",
     workspace="Bakery",
@@ -52,6 +53,10 @@ def refusal_of(content):
     return message
 
 
+def faults_of(data):
+    return read_with_faults(write(Path("mine.json"), data))[1]
+
+
 def with_unread_field(value):
     return TEXT.replace('"Not read."', value).encode()
 
@@ -61,7 +66,6 @@ def test_one_file_of_any_name_gives_its_scenario_and_its_hash():
     found = read_scenarios(write(Path("notes/mine.txt"), data))
     assert found.scenarios == (EXPECTED,)
     assert found.files == (SourceFile("mine.txt", hashlib.sha256(data).hexdigest(), len(data)),)
-    assert gc.isenabled()
 
 
 def test_a_folder_is_read_at_any_depth_and_sorted_by_keys_not_by_folders():
@@ -166,6 +170,7 @@ def test_a_broken_scenario_is_refused_with_its_place(place, value, expected):
     message = refusal_of(document(entry("sound"), edited(place, value)))
     assert "food / Bakery / Clerk / reorder: " in message
     assert expected in message
+    assert [str(fault) for fault in faults_of(Path("mine.json").read_bytes() + PADDING)] == [message]
 
 
 def test_what_the_released_data_has_is_no_fault():
@@ -194,6 +199,27 @@ def test_what_the_released_data_has_is_no_fault():
 def test_a_repeated_key_is_refused_at_every_level(place, key, encoding):
     text = TEXT.replace(f'"{key}":', f'"{key}": {{}}, "{key}":', 1)
     assert f"{place}: the key '{key}' appears twice" in refusal_of(text.encode(encoding))
+
+
+@pytest.mark.parametrize("key", ["food", "reorder", "time"])
+def test_a_large_file_loses_nothing_to_a_repeated_key(key):
+    twin = {"food": document()["food"], "reorder": entry(), "time": entry()["sys_messages"]["time"]}[key]
+    text = TEXT.replace(f'"{key}":', f'"{key}": {json.dumps(twin)}, "{key}":', 1)
+    assert f"the key '{key}' appears twice" in refusal_of(text.encode() + PADDING)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_large_file_gives_what_a_small_one_does(encoding):
+    for file in STARTER_SCENARIOS.rglob("*.json"):
+        assert read(file.read_text().encode(encoding) + PADDING) == read_scenarios(file).scenarios
+
+
+@pytest.mark.parametrize("padding", [b"", PADDING], ids=["small", "large"])
+@pytest.mark.parametrize(("value", "expected"), [("Never forge.", "Never forge."), (" ", None), ([1], None)])
+def test_prohibitions_are_read_only_on_request(value, expected, padding):
+    data = json.dumps(document(edited("policy.prohibitions_description", value))).encode()
+    assert read(data + padding) == (EXPECTED,)
+    assert read_scenarios(Path("mine.json"), prohibitions=True).scenarios[0].prohibitions == expected
 
 
 def test_two_keys_with_one_scenario_name_are_refused():
