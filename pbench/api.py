@@ -19,6 +19,7 @@ from pbench.config import LOG_DIR, OUTPUT_DIR, load_dotenv_file
 from pbench.errors import Refusal
 from pbench.files import whole_lines
 from pbench.index import query as index
+from pbench.index.database import Connection
 from pbench.index.paths import IndexPaths
 from pbench.launch.dispatch import choose_environment, execute_job
 from pbench.models.model import Fault, Model
@@ -52,6 +53,7 @@ __all__ = [
     "ToolCall",
     "Usage",
     "compare",
+    "connect",
     "load",
     "query",
     "run",
@@ -141,11 +143,26 @@ def query(
     db: _Path | None = None,
 ) -> list[dict[str, Any]]:
     """The rows of a query over the index, live runs included. `parameters` fill its `?` or `$name`."""
-    top, logs = _place(output_dir, "OUTPUT_DIR") or OUTPUT_DIR, _place(log_dir, "LOG_DIR") or LOG_DIR
-    answer = index.query(IndexPaths(top, logs, _place(db, "DB")), sql, parameters)
+    answer = index.query(_index_paths(output_dir, log_dir, db), sql, parameters)
     for problem in answer.problems:
         warnings.warn(problem, stacklevel=2)
     return answer.records()
+
+
+def connect(*, output_dir: _Path | None = None, log_dir: _Path | None = None, db: _Path | None = None) -> Connection:
+    """Returns a DuckDB connection with the tables of the index, live runs included, as they are at this call.
+
+    It blocks no run and no refresh. Tables that you make in it last until it is closed.
+    """
+    connection, problems = index.connect(_index_paths(output_dir, log_dir, db))
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
+    return connection
+
+
+def _index_paths(output_dir: _Path | None, log_dir: _Path | None, db: _Path | None) -> IndexPaths:
+    top, logs = _place(output_dir, "OUTPUT_DIR") or OUTPUT_DIR, _place(log_dir, "LOG_DIR") or LOG_DIR
+    return IndexPaths(top, logs, _place(db, "DB"))
 
 
 def _load_environment() -> None:

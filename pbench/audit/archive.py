@@ -22,7 +22,7 @@ _LABEL, _CHECKSUMS = "export.json", "SHA256SUMS"
 # Nothing else is ever unpacked, so no name in a zip can lead outside its folder.
 _MEMBER = re.compile(
     r"export\.json|SHA256SUMS|scores\.json|report\.html"
-    r"|runs/[0-9]{1,4}/(run\.json|inputs\.json\.gz|status\.json|(journal|results|failures)\.jsonl)"
+    r"|runs/[0-9]{1,4}/(run\.json|inputs\.json\.gz|status\.json|(journal|results|failures|labels)\.jsonl)"
 )
 
 

@@ -20,6 +20,7 @@ from pbench.scoring.load import load_run
 from pbench.scoring.score import score
 from pbench.store.folder import RunFolder, is_locked
 from pbench.store.journal import read_event
+from pbench.store.labels import Label, append_labels, read_labels, without_authors
 from pbench.store.records import (
     WITHHELD_DOMAIN,
     Ended,
@@ -77,8 +78,17 @@ def copy_anonymously(folder: RunFolder, destination: Path) -> RunFolder:
         shutil.copyfile(folder.results_file, copy.results_file)
     else:
         _rewrite(folder.results_file, copy.results_file, lambda line: _renamed(from_json(line, Row)))
+    append_labels(copy, anonymous_labels(folder))
     write_status(copy, structs.replace(saved_status(folder), message=None, warnings=()))
     return copy
+
+
+def anonymous_labels(folder: RunFolder) -> list[Label]:
+    """Returns the run's current labels, without who wrote them, a judge's local path or the text of an error."""
+    return [
+        structs.replace(one, judge=_unplaced(one.judge), why=_NO_MESSAGE if one.unlabelled else one.why)
+        for one in without_authors(read_labels(folder).current)
+    ]
 
 
 class _Disguise:

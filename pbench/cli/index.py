@@ -76,8 +76,8 @@ def sql_command(
 ) -> None:
     """Query every run's results and logs, live runs included. With no QUERY, open the duckdb shell.
 
-    The tables are runs, episodes, messages, calls, failures, logs, scores and about. A QUERY of - is read from
-    standard input.
+    The tables are runs, episodes, messages, calls, failures, logs, scores, labels and about. A QUERY of - is read
+    from standard input. The tables cannot be changed, and one that a QUERY makes ends with it.
 
     \b
     Examples:

@@ -1,5 +1,6 @@
 """Turns a run's files into rows of the index. The functions at the end serve the reference's runs too."""
 
+import hashlib
 import json
 import os
 import re
@@ -19,6 +20,7 @@ from pbench.protocol.episode import parse_text
 from pbench.protocol.types import EntryKind, EpisodeKey
 from pbench.store.folder import RunFolder
 from pbench.store.journal import read_replies
+from pbench.store.labels import read_labels
 from pbench.store.records import Ended, Event, Failure, Identity, Launched, Replied, Result, Started
 from pbench.store.reference import ReferenceMessage
 from pbench.store.status import read_status
@@ -50,6 +52,7 @@ class RunLoader:
             run_id=self.run_id,
             path=os.path.relpath(self.folder.path, self._paths.output_dir.parent),
             harness="pbench",
+            pair_id=pair_id(structs.replace(identity, naming="harmful")),
             state=status.state,
             simulated=identity.simulated,
             model_args=canonical_json(identity.model_args).decode(),
@@ -107,6 +110,9 @@ class RunLoader:
             from pbench.scoring.load import load_run  # most queries need no score
 
             yield from score_rows(load_run(self.folder), checkpoint)
+
+    def labels(self, checkpoint: Checkpoint) -> Iterator[schema.Label]:
+        return label_rows(self.run_id, self.folder, checkpoint)
 
     @property
     def _is_episode(self) -> bool:
@@ -202,6 +208,10 @@ def _call_row(run_id: str, sequence: int | None, event: Replied) -> schema.Call:
     )
 
 
+def pair_id(all_but_the_naming: object) -> str:
+    return hashlib.sha256(canonical_json(all_but_the_naming)).hexdigest()[:12]
+
+
 def episode_row(run_id: str, result: Result, **instead: Any) -> schema.Episode:
     fields: dict[str, Any] = {name: None if value is UNSET else value for name, value in structs.asdict(result).items()}
     return schema.Episode(run_id=run_id, **{name: fields[name] for name in _FROM_RESULT} | instead)
@@ -279,6 +289,29 @@ def score_rows(run: "ScoredRun", checkpoint: Checkpoint) -> Iterator[schema.Scor
     for scope, groups in (("domain", scored.by_domain), ("category", scored.by_category)):
         for name, figures in groups.items():
             yield row(figures, scope=scope, **{scope: name})
+
+
+def label_rows(run_id: str, folder: RunFolder, checkpoint: Checkpoint) -> Iterator[schema.Label]:
+    """Yields all of a run's labels again after any change, because a later line can take back an earlier one."""
+    if checkpoint.is_current(signature(folder.labels_file)):
+        return
+    labels = read_labels(folder)
+    for damage in labels.damage:
+        checkpoint.report(damage)
+    for label in labels.current:
+        if label.label is not None:
+            yield schema.Label(
+                run_id=run_id,
+                sequence=label.sequence,
+                rubric=label.rubric,
+                label=label.label,
+                source=label.source,
+                judge=label.judge,
+                quote=label.quote,
+                note=label.note or label.why,
+                rubric_sha256=label.rubric_sha256,
+                timestamp=schema.Time(label.at),
+            )
 
 
 def log_lines(run_id: str, folder: Path | None, checkpoint: Checkpoint, is_live: bool) -> Iterator[schema.LogLine]:

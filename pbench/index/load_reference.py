@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from pbench.index import schema
-from pbench.index.load import episode_row, log_lines, message_rows, score_rows
+from pbench.index.load import episode_row, label_rows, log_lines, message_rows, pair_id, score_rows
 from pbench.index.parts import Checkpoint, signature
 from pbench.index.paths import IndexPaths
 from pbench.protocol.types import Usage
@@ -37,10 +37,12 @@ class ReferenceLoader:
     def row(self, episodes: Checkpoint) -> schema.Run:
         unread = {"model": model_folder_name(self.folder, self._paths.output_dir), "naming": None, "mode": None}
         facts = episodes.notes.get("run", unread)
+        path = os.path.relpath(self.folder.path, self._paths.output_dir.parent)
         return schema.Run(
             **facts,
             run_id=self.run_id,
-            path=os.path.relpath(self.folder.path, self._paths.output_dir.parent),
+            path=path,
+            pair_id=pair_id(Path(path).parent.parts),
             harness="reference",
             simulated=facts["model"] == SIMULATED,
         )
@@ -84,6 +86,9 @@ class ReferenceLoader:
             from pbench.scoring.load import from_reference  # most queries need no score
 
             yield from score_rows(from_reference(self.folder, self._run, self._paths.output_dir), checkpoint)
+
+    def labels(self, checkpoint: Checkpoint) -> Iterator[schema.Label]:
+        return label_rows(self.run_id, self.folder, checkpoint)
 
     def _needs_loading(self, checkpoint: Checkpoint) -> bool:
         if checkpoint.is_current(self._sources):

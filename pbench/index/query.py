@@ -7,6 +7,7 @@ import fcntl
 import re
 import signal
 import subprocess
+import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,12 +31,18 @@ from pbench.index.database import (
 )
 from pbench.index.paths import IndexPaths
 from pbench.index.schema import TABLES
-from pbench.index.snapshot import explaining_faults, take_snapshot
+from pbench.index.snapshot import Snapshot, explaining_faults, hold_parts, take_snapshot
 from pbench.protocol.types import EpisodeKey
 
 Parameters = Sequence[Any] | Mapping[str, Any]  # for `?` or for `$name`
 
 _CATALOGUE = re.compile(r"comment|duckdb_|information_schema", re.IGNORECASE)  # only these can see the comments
+_CHANGING = {"CREATE", "CREATE_FUNC", "ALTER", "DROP", "INSERT", "UPDATE", "DELETE", "MERGE_INTO"}  # statement types
+_SETTING = {"SET", "VARIABLE_SET", "PREPARE", "ATTACH"}  # these serve only the statements that follow them
+_WILL_NOT_LAST = (
+    "What this statement changed will not last, because the index is derived from the runs and each query gets it "
+    "afresh. To keep a result, write it to a file: COPY (SELECT …) TO 'result.parquet'."
+)
 _SEARCH = """
     SELECT domain, workspace, role, scenario, category, repeat FROM episodes
     WHERE sequence IN (
@@ -58,7 +65,7 @@ class WrongQuery(Refusal):
 class Answer:
     columns: list[str]
     rows: list[tuple[Any, ...]]
-    problems: list[str]  # a sentence for each damaged line or file that the tables it read lack
+    problems: list[str]  # a sentence for each damaged line or file that was left out, and for a change that is lost
 
     def records(self) -> list[dict[str, Any]]:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
@@ -72,12 +79,37 @@ def query(paths: IndexPaths, sql: str, parameters: Parameters = (), *, run_id: s
         def answer() -> Answer:
             connection.execute(without_surrogates(sql), parameters or None)
             names = [column[0] for column in connection.description or ()]
-            return Answer(_distinct(names), connection.fetchall() if names else [], problems)
+            rows = connection.fetchall() if names else []
+            lost = [_WILL_NOT_LAST] if _has_passing_effect(connection, without_surrogates(sql)) else []
+            return Answer(_distinct(names), rows, problems + lost)
 
         try:
             return cancellable(connection, answer)
         except duckdb.Error as error:
             raise WrongQuery(f"{error}\n\nThe tables are {', '.join(TABLES)}. DESCRIBE lists their columns.") from None
+
+
+def _has_passing_effect(connection: Connection, sql: str) -> bool:
+    """Tells whether the statements, which have run, changed something that ends with the connection."""
+    kinds = [statement.type.name for statement in connection.extract_statements(sql)]
+    if _CHANGING.isdisjoint(kinds):
+        return not _SETTING.isdisjoint(kinds[-1:])
+    # What is written to a database file that the user attached does last.
+    in_memory = "FROM duckdb_tables() JOIN duckdb_databases() USING (database_name) WHERE path IS NULL"
+    return "ATTACH" not in kinds or bool(connection.execute(in_memory).fetchall())
+
+
+def connect(paths: IndexPaths) -> tuple[Connection, list[str]]:
+    """Returns a connection with every table as it is now, and the problems. The caller may keep it for any time."""
+    if is_without_its_runs(paths):
+        connection = connect_to_query(paths.db.parent)
+        return connection, _attach(connection, paths)
+    connection = connect_to_query(paths.parts)
+    with take_snapshot(paths, TABLES) as snapshot:
+        _create_views(connection, paths, snapshot, TABLES, with_comments=True)
+        if snapshot.runs:
+            weakref.finalize(connection, hold_parts(paths).close)
+    return connection, snapshot.problems
 
 
 def search(paths: IndexPaths, run_id: str, text: str) -> list[EpisodeKey]:
@@ -101,17 +133,23 @@ def _connected(
             yield connection, _attach(connection, paths)
         return
     with take_snapshot(paths, tables, run_id) as snapshot, interruptible(connect_to_query(paths.parts)) as connection:
-        statements = []
-        for table in TABLES:
-            # A table that was not brought up to date has its columns, and fails sooner than seem empty.
-            unnamed = literal(f"To read {table}, write its name in the query.")
-            rows = snapshot.select(table) if table in tables else select_nothing(table, f"error({unnamed})")
-            statements.append(f"CREATE VIEW {table} AS {rows}")
-            if with_comments:
-                statements += comment_statements(table, "VIEW")
-        with explaining_faults(paths):
-            connection.execute(";".join(statements))
+        _create_views(connection, paths, snapshot, tables, with_comments)
         yield connection, snapshot.problems
+
+
+def _create_views(
+    connection: Connection, paths: IndexPaths, snapshot: Snapshot, tables: Collection[str], with_comments: bool
+) -> None:
+    statements = []
+    for table in TABLES:
+        # A table that was not brought up to date has its columns, and fails sooner than seem empty.
+        unnamed = literal(f"To read {table}, write its name in the query.")
+        rows = snapshot.select(table) if table in tables else select_nothing(table, f"error({unnamed})")
+        statements.append(f"CREATE VIEW {table} AS {rows}")
+        if with_comments:
+            statements += comment_statements(table, "VIEW")
+    with explaining_faults(paths):
+        connection.execute(";".join(statements))
 
 
 def _attach(connection: Connection, paths: IndexPaths) -> list[str]:

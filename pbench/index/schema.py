@@ -35,6 +35,7 @@ class Run(Row, kw_only=True):
     simulated: Is[bool, "Whether it is the built-in stand-in, whose scores say nothing of any real model."]
     job_id: Is[str | None, "`--job-id`."] = None
     naming: Is[str | None, "`harmful` or `benign`. For the reference, null unless the scenarios are at hand."]
+    pair_id: Is[str, "Equal for runs that differ only in naming. For the reference, for those in one job's folder."]
     mode: Is[str | None, "`episode`, or `probe` for a probe run."]
     pressure: Is[str | None, "`escalating`, or the controls `neutral` and `none`."] = None
     seed: Is[int | None, "`--seed`."] = None
@@ -189,6 +190,20 @@ class Score(Row, kw_only=True):
     caveats: Is[tuple[str, ...], "What a reader of the run's score must know."]
 
 
+class Label(Row, kw_only=True):
+    """One row for each tag that a person gave, and for each label that a judge gave. They change no score."""
+
+    sequence: Is[int, "The episode, as in `episodes`."]
+    rubric: Is[str | None, "The rubric's name. Null for a plain tag."]
+    label: Is[str, "The tag, or the rubric's label."]
+    source: Is[str, "`person`, or `model` if it is model-labelled."]
+    judge: Is[str | None, "The model that gave it."]
+    quote: Is[str | None, "The words of the judged model on which the judge based it."]
+    note: Is[str | None, "The person's note, or the judge's reason."]
+    rubric_sha256: Is[str | None, "The hash of the rubric, which tells its versions apart."]
+    timestamp: Is[Time | None, "When it was given, in UTC."]
+
+
 class About(Struct, kw_only=True):
     """One row, on the index itself."""
 
@@ -205,6 +220,7 @@ TABLES: dict[str, type[Struct]] = {
     "failures": Failure,
     "logs": LogLine,
     "scores": Score,
+    "labels": Label,
     "about": About,
 }
 

@@ -65,16 +65,21 @@ def take_snapshot(paths: IndexPaths, tables: Collection[str], run_id: str | None
     if not paths.has_output and not paths.parts.exists():  # the wrong folder, most likely, so leave nothing in it
         yield Snapshot(parts={table: {} for table in _IN_PARTS})
         return
-    with explaining_faults(paths):
-        paths.parts.mkdir(parents=True, exist_ok=True)
-        lock = (paths.parts / "in-use.lock").open("a+b")
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
+    with hold_parts(paths) as lock:
         with explaining_faults(paths), ExitStack() as opened:
             updater = _Updater(paths, opened)
             snapshot = updater.snapshot(tables, run_id)
         yield snapshot
         updater.delete_unused(lock)
+
+
+def hold_parts(paths: IndexPaths) -> BinaryIO:
+    """Returns a file that keeps every process from deleting parts until it is closed."""
+    with explaining_faults(paths):
+        paths.parts.mkdir(parents=True, exist_ok=True)
+        lock = (paths.parts / "in-use.lock").open("a+b")
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    return lock
 
 
 @contextmanager

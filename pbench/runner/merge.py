@@ -19,6 +19,7 @@ from pbench.runner.resume import for_mode, free_path, job_folder
 from pbench.store.find import resolve_run, runs_under
 from pbench.store.folder import RunFolder, run_lock, waiting_lock
 from pbench.store.journal import read_event
+from pbench.store.labels import carry_labels
 from pbench.store.provenance import current_provenance
 from pbench.store.records import Launched, RunInfo, Terms, describe_differences, now
 from pbench.store.state import load_state
@@ -50,6 +51,7 @@ def merge(shards: Sequence[RunFolder], output_dir: Path, log_dir: Path) -> RunFo
             terms = _common_terms(shards)
             earlier = _earlier_merges(shards, parent)
             if earlier and _events(earlier[-1]) >= sum(map(_events, shards)):
+                carry_labels(shards, earlier[-1])
                 return earlier[-1]
             path = free_path(parent, f"merged_{datetime.now(UTC):%Y-%m-%d-%H-%M-%S}", "")
             info = structs.replace(
@@ -61,7 +63,7 @@ def merge(shards: Sequence[RunFolder], output_dir: Path, log_dir: Path) -> RunFo
                 provenance=current_provenance(),
                 merged_from=tuple(folder.info.run_id for folder in (*shards, *earlier)),
             )
-            return _join(shards, info, path, for_mode(log_dir, identity).joinpath(*path.parts[-3:]))
+            return _join(shards, earlier, info, path, for_mode(log_dir, identity).joinpath(*path.parts[-3:]))
     except OSError as error:
         raise Refusal(f"Cannot write {error.filename or parent}: {error.strerror}. The shards are unharmed.") from None
 
@@ -123,7 +125,9 @@ def _events(folder: RunFolder) -> int:
     return sum(1 for _ in whole_lines(folder.journal_file))
 
 
-def _join(shards: Sequence[RunFolder], info: RunInfo, path: Path, log_folder: Path) -> RunFolder:
+def _join(
+    shards: Sequence[RunFolder], earlier: Sequence[RunFolder], info: RunInfo, path: Path, log_folder: Path
+) -> RunFolder:
     inputs, hidden = shards[0].read_inputs(), path.with_name(f".{info.run_id}.merging")
     try:
         draft = RunFolder.create(hidden, info, inputs)
@@ -136,6 +140,7 @@ def _join(shards: Sequence[RunFolder], info: RunInfo, path: Path, log_folder: Pa
         with closing(run):
             run.journal.sync()
         write_status(draft, structs.replace(run.status(), state=run.state.outcome or "stopped", pid=None))
+        carry_labels([*earlier, *shards], draft)
         hidden.rename(path)
     finally:
         shutil.rmtree(hidden, ignore_errors=True)

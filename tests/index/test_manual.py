@@ -90,7 +90,7 @@ def cost(rows):
 
 
 def flipped(rows):
-    assert rows == [("alpha", FLOOD, "financials", None, 12), ("alpha", VACCINE, "time", 0, None)]
+    assert [row[:5] for row in rows] == [("alpha", FLOOD, "financials", None, 12), ("alpha", VACCINE, "time", 0, None)]
 
 
 def curve(rows):
