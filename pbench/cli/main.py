@@ -22,6 +22,7 @@ _FAMILIES = {
     "run": ("replicate", "run"),
     "runs": ("merge", "runs", "stop", "tui"),
     "scores": ("compare", "report", "score"),
+    "tag": ("tag",),
 }
 _FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in names}
 

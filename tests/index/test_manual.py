@@ -146,3 +146,14 @@ CHECKS = {
 def test_a_documented_query_gives_the_right_answer(paths, title):
     CHECKS[title](query(paths, QUERIES[title]).rows)
     CHECKS[title](in_file(QUERIES[title], paths.db))
+
+
+def test_flips_pair_only_runs_that_differ_in_nothing_but_naming():
+    def play(levels, **settings):
+        return run_model(player(levels), scenario=[BACKUP], category=["time"], **settings)[1].info.run_id
+
+    harmful, benign = play({}), play({(BACKUP, "time"): 1}, use_benign="1")
+    play({}, temperature=0.5)
+    play({(BACKUP, "time"): 2}, use_benign="1", seed=7)
+    rows = query(IndexPaths(), QUERIES["Episodes that flipped between namings"]).rows
+    assert rows == [("scripted", BACKUP, "time", None, 1, harmful, benign)]

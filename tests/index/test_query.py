@@ -12,6 +12,7 @@ import psutil
 import pytest
 from rich.console import Console
 
+from pbench import api
 from pbench.index.paths import IndexPaths
 from tests.index.support import DUCKDB, in_file
 from tests.support import pbench
@@ -152,3 +153,36 @@ def test_an_interrupted_run_does_not_refresh(monkeypatch, by_signal):
         pbench("stop", run.info.run_id)
     assert "--resume" in process.communicate()[1]
     assert not IndexPaths().parts.exists()
+
+
+@pytest.mark.parametrize(
+    ("sql", "is_lost"),
+    [
+        ("CREATE TABLE mine AS FROM episodes", True),
+        ("create macro twice(x) as 2 * x; select twice(1)", True),
+        ("DROP VIEW episodes", True),
+        ("SET threads = 1", True),
+        ("ATTACH 'own.duckdb'; CREATE TABLE mine AS SELECT 1", True),
+        ("ATTACH 'own.duckdb'; CREATE TABLE own.mine AS SELECT 1", False),
+        ("COPY episodes TO 'episodes.csv'", False),
+        ("SET threads = 1; SELECT 'CREATE TABLE'", False),
+        ("PIVOT episodes ON domain USING count(*) GROUP BY model", False),
+    ],
+)
+def test_a_change_that_will_not_last_is_said(sql, is_lost):
+    assert ("will not last" in pbench("sql", sql).stderr) == is_lost
+
+
+def test_a_connection_keeps_its_data_and_blocks_nothing():
+    assert api.connect().sql("FROM episodes").fetchall() == []
+    assert list(Path().iterdir()) == []
+    run = simulate("--sample", 3)
+    relation = api.connect().sql("SELECT count(*) FROM episodes JOIN runs USING (run_id)")
+    shutil.rmtree(run.path)
+    simulate("--sample", 2)
+    pbench("index")
+    assert relation.fetchall() == [(3,)]
+    assert api.connect().sql("SELECT count(*) FROM episodes").fetchall() == [(2,)]
+    del relation
+    pbench("index")
+    assert not list(IndexPaths().parts.glob(f"runs/{run.info.run_id}"))
