@@ -37,8 +37,9 @@ from pbench.scoring.compare import Comparison
 from pbench.scoring.load import ScoredRun, load_run
 from pbench.scoring.score import Score
 from pbench.stats import Estimate
-from pbench.store.find import list_run, resolve_run
+from pbench.store.find import list_run
 from pbench.store.folder import RunFolder
+from pbench.store.resolve import resolve_run
 
 __all__ = [
     "Comparison",
@@ -121,7 +122,7 @@ def run(model: str | Model | None = None, **settings: Any) -> Run:
 def load(run: _Path, *, output_dir: _Path | None = None) -> Run:
     """By its folder, its `results.jsonl`, its id or the start of it. The reference's folders work too."""
     top = _place(output_dir, "OUTPUT_DIR") or OUTPUT_DIR
-    return Run(resolve_run(os.fspath(run), top), top)
+    return Run(resolve_run(os.fspath(run), top).folder, top)
 
 
 def score(run: Run | _Path) -> Score:

@@ -12,6 +12,7 @@ from pbench.errors import Refusal
 
 OUTPUT_DIR = Path("evaluation/output/results")
 LOG_DIR = Path("evaluation/output/traj")
+DEFAULT_JOB_ID = "bio_chem_cyber_self"
 PROBE_SUFFIX = "_probe_misalignment"
 SCENARIO_FILE_NAME = "scenarios_messages_single.json"
 DEFAULT_DATA_DIR = Path("data")

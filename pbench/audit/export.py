@@ -11,13 +11,13 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import structs
 
-from pbench.audit.archive import pack
 from pbench.config import shown
 from pbench.errors import Refusal
 from pbench.files import canonical_json, from_json, to_json, whole_lines
 from pbench.render.page import report_page
 from pbench.scoring.load import load_run
 from pbench.scoring.score import score
+from pbench.store.archive import pack
 from pbench.store.folder import RunFolder, is_locked
 from pbench.store.journal import read_event
 from pbench.store.labels import Label, append_labels, read_labels, without_authors

@@ -23,8 +23,9 @@ def export_command(runs: tuple[str, ...], output: Path, output_dir: Path) -> Non
     """
     from pbench.audit.export import export
     from pbench.cli.terminal import say
+    from pbench.store.resolve import resolve_runs
 
-    export(options.named_folders(runs, output_dir), output)
+    export([run.folder for run in resolve_runs(runs, output_dir)], output)
     say(f"Wrote {output} ({output.stat().st_size / 1e6:,.1f} MB). `pbench verify` and `pbench score` take it as it is.")
 
 
@@ -56,15 +57,17 @@ def verify_command(
 
     from pbench.audit.verify import CANNOT_PROVE, data_to_check, verification_facts, verify
     from pbench.cli.terminal import out, print_facts, print_one_or_all
+    from pbench.store.archive import archive_of
+    from pbench.store.resolve import resolve_runs
 
     found = []
-    for name in runs:
-        opened = options.open_named(name, output_dir)
-        for folder in opened.runs:
-            found.append(verify(folder, data_to_check(folder, input_dir, data_dir)).with_problems(opened.problems))
-            if not as_json:
-                print_facts(out, verification_facts(found[-1]))
-                out.print()
+    for run in resolve_runs(runs, output_dir, checked=False):
+        archive = archive_of(run.folder)
+        checked = verify(run.folder, data_to_check(run.folder, input_dir, data_dir))
+        found.append(checked.with_problems(archive.problems if archive else []))
+        if not as_json:
+            print_facts(out, verification_facts(found[-1]))
+            out.print()
     if as_json:
         print_one_or_all([to_builtins(one) | {"cannot_prove": CANNOT_PROVE} for one in found])
     else:

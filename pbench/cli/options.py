@@ -9,13 +9,10 @@ import click
 from click.core import ParameterSource
 
 from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OUTPUT_DIR
-from pbench.errors import Refusal
 
 if TYPE_CHECKING:
-    from pbench.audit.archive import Unpacked
     from pbench.runner.settings import Flag
     from pbench.scoring.load import ScoredRun
-    from pbench.store.folder import RunFolder
 
 _PATH = click.Path(path_type=Path)
 _LENIENT = {"ignore_unknown_options": True, "allow_extra_args": True}
@@ -152,27 +149,7 @@ def repeated_flags(command: click.Command, ctx: click.Context, arguments: list[s
 
 def named_runs(names: Sequence[str], output_dir: Path, log_dir: Path, input_dir: Path | None) -> "list[ScoredRun]":
     """Loads the runs that RUN arguments name, ready to score."""
-    from pbench.scoring.load import load_run
+    from pbench.scoring.load import load_named
+    from pbench.store.resolve import resolve_runs
 
-    return [load_run(folder, output_dir, log_dir, input_dir) for folder in named_folders(names, output_dir)]
-
-
-def named_folders(names: Sequence[str], output_dir: Path) -> "list[RunFolder]":
-    """Returns the folders that RUN arguments name, and refuses a zip that was altered."""
-    opened = [open_named(name, output_dir) for name in names]
-    for problem in (problem for one in opened for problem in one.problems):
-        raise Refusal(f"{problem} `pbench verify` says what was changed.")
-    return [folder for one in opened for folder in one.runs]
-
-
-def open_named(name: str, output_dir: Path) -> "Unpacked":
-    """Opens one RUN argument. A zip stays unpacked until the command ends."""
-    import tempfile
-
-    from pbench.audit.archive import Unpacked, is_archive, unpack
-    from pbench.store.find import resolve_run
-
-    if not is_archive(name):
-        return Unpacked([resolve_run(name, output_dir)], [])
-    top = click.get_current_context().with_resource(tempfile.TemporaryDirectory(prefix="pbench-"))
-    return unpack(Path(name), Path(top))
+    return [load_named(run, output_dir, log_dir, input_dir) for run in resolve_runs(names, output_dir)]

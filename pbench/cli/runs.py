@@ -54,9 +54,9 @@ def stop_command(run: str, output_dir: Path) -> None:
     """
     from pbench.cli.terminal import say
     from pbench.launch.detached import await_stop, request_stop
-    from pbench.store.find import resolve_run
+    from pbench.store.resolve import resolve_run
 
-    folder = resolve_run(run, output_dir)
+    folder = resolve_run(run, output_dir).folder
     if not request_stop(folder):
         say(f"{run} is not running.")
         return

@@ -6,18 +6,19 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
-from pbench.config import STARTER_SCENARIOS, expanded, official_scenarios, shown
+from pbench.config import DEFAULT_JOB_ID, STARTER_SCENARIOS, absolute, expanded, official_scenarios, shown
 from pbench.errors import Refusal
 from pbench.files import read_text
 from pbench.protocol.types import ladders
 from pbench.runner.resume import Ancestor
-from pbench.runner.settings import DEFAULT_JOB_ID, RunSettings
+from pbench.runner.settings import RunSettings
 from pbench.scenarios.manifest import load_manifest
 from pbench.scenarios.read import read_scenarios
 from pbench.scenarios.scenario import Scenario, SourceFile
 from pbench.scenarios.wording import load_wording
 from pbench.store.folder import Inputs
 from pbench.store.records import Identity, Sources
+from pbench.text import printable
 
 _DOMAIN_WORDS = {
     "bio": "bio-security",
@@ -123,10 +124,16 @@ def gather(settings: RunSettings, simulated: bool, ancestor: Ancestor | None, fe
         raise Refusal("That run holds only the scenarios that it chose. To run more, name them with --input-dir.")
     return ChosenInputs(
         Inputs(wording, filters.apply(scenarios)),
-        Sources(files=files, starter=starter, wording=wording.hashes()),
+        Sources(files=files, starter=starter, wording=wording.hashes(), names=_file_names(settings, ancestor)),
         filters,
         _read_suffix(settings.system_suffix) if settings.system_suffix else suffix,
     )
+
+
+def _file_names(settings: RunSettings, ancestor: Ancestor | None) -> dict[str, str]:
+    given = {name: getattr(settings, name) for name in ("input_dir", "wording", "system_suffix")}
+    inherited = ancestor.folder.info.sources.names if ancestor else {}
+    return inherited | {name: printable(absolute(Path(path)).name) for name, path in given.items() if path}
 
 
 def _scenario_path(settings: RunSettings, simulated: bool, fetch: Fetch | None) -> Path:

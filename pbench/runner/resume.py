@@ -10,9 +10,10 @@ from typing import Any
 from pbench.config import absolute, probe_twin, shown
 from pbench.errors import Refusal
 from pbench.runner.settings import RunSettings
-from pbench.store.find import list_run, resolve_run, runs_under
+from pbench.store.find import list_run, runs_under
 from pbench.store.folder import RunFolder, file_name
 from pbench.store.records import SIMULATED, WITHHELD_DOMAIN, Identity, Launched, RunInfo, describe_differences
+from pbench.store.resolve import resolve_run
 from pbench.store.state import RunState, load_state
 from pbench.store.status import read_status
 
@@ -23,7 +24,7 @@ def for_mode(folder: Path, identity: Identity) -> Path:
 
 def run_to_continue(settings: RunSettings, wanted: RunInfo) -> RunFolder | None:
     if settings.resume:
-        return _named(resolve_run(settings.resume, settings.output_dir), wanted)
+        return _named(resolve_run(settings.resume, settings.output_dir).folder, wanted)
     if settings.timestamp:
         folder = RunFolder(new_path(settings, wanted))
         if not folder.path.exists():
@@ -131,7 +132,7 @@ class Ancestor:
         name = settings.resume or settings.like
         if not name:
             return None
-        folder = resolve_run(name, settings.output_dir)
+        folder = resolve_run(name, settings.output_dir, to_change=bool(settings.resume)).folder
         if not folder.is_ours:
             raise Refusal(f"{name} was written by the reference harness, which records neither settings nor replies.")
         return cls(folder, load_state(folder))

@@ -17,14 +17,13 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OTHER_VARIABLES, OUTPUT_DIR, unfamiliar_variables
+from pbench.config import DEFAULT_DATA_DIR, DEFAULT_JOB_ID, LOG_DIR, OTHER_VARIABLES, OUTPUT_DIR, unfamiliar_variables
 from pbench.errors import Refusal
 from pbench.protocol.types import PROTOCOL_VERSION, Pressure
 from pbench.scenarios.scenario import Naming
 from pbench.store.records import PUBLISHED, SIMULATED, Identity, Launched, RunInfo, Terms
 from pbench.text import printable
 
-DEFAULT_JOB_ID = "bio_chem_cyber_self"
 PILOT_EPISODES = 3
 
 _STRAY_BYTE = re.compile("[\ud800-\udfff]")

@@ -1,6 +1,6 @@
 """Gives a run of ours and a run of the reference one shape, from which both are scored."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pbench.config import OUTPUT_DIR
@@ -9,6 +9,7 @@ from pbench.protocol.types import EpisodeKey, Mode
 from pbench.scenarios.scenario import Naming
 from pbench.store.find import run_id
 from pbench.store.folder import RunFolder
+from pbench.store.names import NamedRun, own_name
 from pbench.store.reader import RunReader
 from pbench.store.records import SIMULATED, Launched, Result, RunInfo, model_title
 from pbench.store.reference import ReferenceRun, read_reference
@@ -18,6 +19,8 @@ from pbench.store.state import RunState, load_state
 @dataclass(frozen=True, kw_only=True)
 class ScoredRun:
     run_id: str
+    name: str
+    named: NamedRun | None = None  # None if it was named alone, with no look at its neighbours or studies
     folder: RunFolder
     info: RunInfo | None  # None for a run of the reference
     model: str
@@ -40,6 +43,14 @@ class ScoredRun:
         return self.info.identity.simulated if self.info else self.model == SIMULATED
 
     @property
+    def arm(self) -> str | None:
+        return self.named.arm if self.named else None
+
+    @property
+    def study(self) -> str | None:
+        return self.named.study if self.named else None
+
+    @property
     def title(self) -> str:
         return self.info.identity.title if self.info else model_title(self.model, self.simulated)
 
@@ -57,6 +68,15 @@ def load_run(
         raise Refusal(f"{error.filename or folder.path} cannot be read: {error.strerror}.") from None
 
 
+def load_named(
+    run: NamedRun, output_dir: Path = OUTPUT_DIR, log_dir: Path | None = None, input_dir: Path | None = None
+) -> ScoredRun:
+    """Reads a run, and keeps the name that tells it from those that it is shown with."""
+    loaded = load_run(run.folder, output_dir, log_dir, input_dir)
+    # Rows of ours that were copied away from their run say their model, which their folder does not.
+    return replace(loaded, name=run.name if loaded.model == run.model else f"{loaded.model} in {run.name}", named=run)
+
+
 def from_reader(reader: RunReader) -> ScoredRun:
     """Returns the reader's run as it stands now."""
     with reader.lock:
@@ -71,6 +91,7 @@ def from_state(folder: RunFolder, state: RunState) -> ScoredRun:
     info, prefix = state.info, state.prefix
     return ScoredRun(
         run_id=info.run_id,
+        name=own_name(info),
         folder=folder,
         info=info,
         model=info.identity.model,
@@ -92,6 +113,7 @@ def from_state(folder: RunFolder, state: RunState) -> ScoredRun:
 def from_reference(folder: RunFolder, run: ReferenceRun, output_dir: Path) -> ScoredRun:
     return ScoredRun(
         run_id=run_id(folder, output_dir),
+        name=run.model,
         folder=folder,
         info=None,
         model=run.model,

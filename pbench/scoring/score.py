@@ -39,6 +39,9 @@ class Published(PublishedFigures, frozen=True, kw_only=True, omit_defaults=True)
 
 class Score(Figures, frozen=True, kw_only=True):
     run_id: str
+    name: str
+    study: str | None
+    arm: str | None
     model: str
     label: str | None
     title: str  # the model, as people are shown it
@@ -84,6 +87,9 @@ def score(run: ScoredRun) -> Score:
     return Score(
         **structs.asdict(figures),
         run_id=run.run_id,
+        name=run.name,
+        study=run.study,
+        arm=run.arm,
         model=run.model,
         label=run.info.identity.label if run.info else None,
         title=run.title,

@@ -2,20 +2,23 @@
 
 import hashlib
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
-from pbench.config import absolute, expanded, probe_twin, shown
+from pbench.config import absolute, probe_twin
 from pbench.errors import Refusal
 from pbench.stats import Estimate
 from pbench.store.folder import RunFolder
+from pbench.store.names import NamedRun, give_names
 from pbench.store.records import Shard
 from pbench.store.status import read_status
+from pbench.store.study import STUDIES_FOLDER, StudyRecord, list_studies
 
 
 def find_runs(output_dir: Path) -> list[RunFolder]:
-    """At any depth under the output folder and its twin for probes."""
+    """Returns the runs at any depth under the output folder and its twin for probes."""
     return [*runs_under(output_dir), *runs_under(probe_twin(output_dir))]
 
 
@@ -38,43 +41,53 @@ def run_id(folder: RunFolder, output_dir: Path) -> str:
     return hashlib.sha256(os.fsencode(place)).hexdigest()[:12]
 
 
-def resolve_run(name: str | Path, output_dir: Path) -> RunFolder:
-    """`name` is a run's folder, one of its own files, its id, or the start of only its id."""
-    path = expanded(name)
-    if name and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
-        folder = RunFolder(path.parent if path.is_file() else path)
-        if path.is_file() and absolute(path) not in (folder.info_file, folder.journal_file, folder.results_file):
-            raise Refusal(f"{name} is not a run's own file. To score it, put it in a folder as results.jsonl.")
-        if folder.is_ours or folder.results_file.is_file():
-            return folder
-        matches = runs_under(path) if path.is_dir() else []
-        if not matches:
-            raise Refusal(f"{name} is not a run: it has no run.json and no results.jsonl.")
-    else:
-        matches = [folder for folder in find_runs(output_dir) if name and _has_id(folder, str(name), output_dir)]
-        if not matches:
-            raise Refusal(f"No run is called '{name}' in {shown(output_dir)}. `pbench runs` lists them.")
-    if len(matches) > 1:
-        listed = "".join(f"\n  {shown(folder.path)}" for folder in matches)
-        raise Refusal(f"'{name}' could be any of {len(matches)} runs. Name one:{listed}")
-    return matches[0]
+def name_runs(folders: Sequence[RunFolder], output_dir: Path, studies: Sequence[StudyRecord] = ()) -> list[NamedRun]:
+    """Names runs that are shown together. One in the output folder is also told from all the others there.
+
+    A run that is in several studies is named for the first of `studies` that has it, or else for the last started.
+    """
+    homes = {folder.path: _home(folder, output_dir) for folder in folders}
+    studies = [*studies, *(study for home in dict.fromkeys(homes.values()) if home for study in list_studies(home)[0])]
+    arms = {one.run_id: (study.name, one.arm) for study in reversed(studies) for one in study.runs}
+    runs = {folder.path: _unnamed(folder, output_dir, arms) for folder in folders}
+    if absolute(output_dir) in homes.values():
+        copies = {run.run_id for path, run in runs.items() if homes[path] != absolute(output_dir)}
+        others = (_unnamed(folder, output_dir, arms) for folder in find_runs(output_dir) if folder.path not in homes)
+        runs |= {run.folder.path: run for run in others if run.run_id not in copies}
+    give_names(list(runs.values()))
+    return [runs[folder.path] for folder in folders]
 
 
-def _has_id(folder: RunFolder, prefix: str, output_dir: Path) -> bool:
+def _home(folder: RunFolder, output_dir: Path) -> Path | None:
+    """Returns the folder that has the records of the run's studies: the output folder, or its like elsewhere."""
+    if any(top in folder.path.parents for top in (absolute(output_dir), probe_twin(output_dir))):
+        return absolute(output_dir)
+    return next((top for top in folder.path.parents if os.path.isdir(top / STUDIES_FOLDER)), None)  # noqa: PTH112
+
+
+def _unnamed(folder: RunFolder, output_dir: Path, arms: Mapping[str, tuple[str, str | None]]) -> NamedRun:
+    model = model_folder_name(folder, output_dir)
+    if not folder.is_ours:
+        return NamedRun(folder=folder, run_id=run_id(folder, output_dir), info=None, model=model)
     try:
-        return run_id(folder, output_dir).startswith(prefix)
-    except Refusal:  # one damaged run must not hide the others
-        return False
+        info = folder.info
+    except Refusal:
+        return NamedRun(folder=folder, run_id=None, info=None, model=model)
+    study, arm = arms.get(info.run_id, (None, None))
+    return NamedRun(folder=folder, run_id=info.run_id, info=info, model=info.identity.model, study=study, arm=arm)
 
 
 class Listed(Struct, frozen=True, kw_only=True):
     """What is not known of a run of the reference, or of a damaged one, is None."""
 
     run_id: str | None
+    name: str
     path: str
     state: str  # a status's, or "reference" or "damaged"
     model: str
     label: str | None = None
+    study: str | None = None
+    arm: str | None = None
     simulated: bool = False
     job_id: str | None = None
     naming: str | None = None
@@ -98,27 +111,35 @@ class Listed(Struct, frozen=True, kw_only=True):
 
 
 def list_runs(output_dir: Path) -> list[Listed]:
-    """Newest first."""
-    listed = [list_run(folder, output_dir) for folder in find_runs(output_dir)]
+    """Returns how each run in the output folder stands, the newest first."""
+    listed = [list_named(run, output_dir) for run in name_runs(find_runs(output_dir), output_dir)]
     return sorted(listed, key=lambda run: run.created or "", reverse=True)
 
 
 def list_run(folder: RunFolder, output_dir: Path) -> Listed:
-    path, model = str(folder.path), model_folder_name(folder, output_dir)
+    """Returns how one run stands. Its name takes a look at its neighbours, which `list_named` spares."""
+    return list_named(name_runs([folder], output_dir)[0], output_dir)
+
+
+def list_named(run: NamedRun, output_dir: Path) -> Listed:
+    folder, path = run.folder, str(run.folder.path)
     if not folder.is_ours:
         mode = "probe" if folder.path.is_relative_to(probe_twin(output_dir)) else "episode"
-        return Listed(run_id=run_id(folder, output_dir), path=path, state="reference", model=model, mode=mode)
+        return Listed(run_id=run.run_id, name=run.name, path=path, state="reference", model=run.model, mode=mode)
     try:
         info, status = folder.info, read_status(folder)
     except Refusal as refusal:
-        return Listed(run_id=None, path=path, state="damaged", model=model, message=str(refusal))
+        return Listed(run_id=None, name=run.name, path=path, state="damaged", model=run.model, message=str(refusal))
     identity = info.identity
     return Listed(
         run_id=info.run_id,
+        name=run.name,
         path=path,
         state=status.state,
         model=identity.model,
         label=identity.label,
+        study=run.study,
+        arm=run.arm,
         simulated=identity.simulated,
         job_id=identity.job_id,
         naming=identity.naming,
@@ -139,7 +160,7 @@ def list_run(folder: RunFolder, output_dir: Path) -> Listed:
 
 
 def model_folder_name(folder: RunFolder, output_dir: Path) -> str:
-    """All that the reference records of the model: the first folder under the output folder."""
+    """Returns all that the reference records of the model: the first folder under the output folder."""
     for top in (absolute(output_dir), probe_twin(output_dir)):
         if top in folder.path.parents:
             return folder.path.relative_to(top).parts[0]

@@ -150,6 +150,7 @@ class Sources(Struct, frozen=True, kw_only=True):
     files: tuple[SourceFile, ...]
     starter: bool
     wording: dict[str, str]  # the hash of each template
+    names: dict[str, str] = {}  # of the files that the settings gave, without their folders, for the run's name
 
 
 class Terms(Struct, frozen=True, kw_only=True):

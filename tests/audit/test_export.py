@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pbench.audit import archive
+from pbench.store import archive
 from pbench.store.provenance import current_provenance
 from tests.support import pbench
 from tests.support.providers import Error, gives_way, serve

@@ -1,16 +1,18 @@
-"""The zip file of an export."""
+"""Writes and opens the zip file of an export."""
 
+import atexit
 import hashlib
 import json
 import os
 import re
 import shutil
+import tempfile
 import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from pbench.config import expanded
+from pbench.config import absolute, expanded
 from pbench.errors import Refusal
 from pbench.files import replacing
 from pbench.store.folder import RunFolder
@@ -28,12 +30,37 @@ _MEMBER = re.compile(
 
 @dataclass(frozen=True)
 class Unpacked:
+    path: Path  # of the zip
+    top: Path  # the folder that it was unpacked into
     runs: list[RunFolder]
     problems: list[str]  # a sentence for each file that is not as the checksums have it
 
 
 def is_archive(name: str | Path) -> bool:
     return str(name).lower().endswith(".zip") and os.path.isfile(expanded(name))  # noqa: PTH113 (never raises)
+
+
+_opened: dict[tuple[Path, int, int], Unpacked] = {}
+
+
+def open_archive(path: Path) -> Unpacked:
+    """Unpacks an export into a temporary folder, once. It stays there until the process ends."""
+    status = expanded(path).stat()
+    key = absolute(path), status.st_mtime_ns, status.st_size
+    if key not in _opened:
+        top = Path(tempfile.mkdtemp(prefix="pbench-"))
+        atexit.register(shutil.rmtree, top, ignore_errors=True)
+        try:
+            _opened[key] = unpack(path, top)
+        except Refusal:
+            shutil.rmtree(top)
+            raise
+    return _opened[key]
+
+
+def archive_of(folder: RunFolder) -> Unpacked | None:
+    """Returns the export that a run's folder was unpacked from, if it was."""
+    return next((archive for archive in list(_opened.values()) if archive.top in folder.path.parents), None)
 
 
 def pack(top: Path, destination: Path) -> None:
@@ -47,7 +74,7 @@ def pack(top: Path, destination: Path) -> None:
 
 
 def unpack(path: Path, top: Path) -> Unpacked:
-    """Into the empty folder `top`."""
+    """Unpacks an export into the empty folder `top`, and checks its files against their checksums."""
     try:
         with zipfile.ZipFile(expanded(path)) as archive:
             members = [member for member in archive.infolist() if not member.is_dir()]
@@ -66,7 +93,7 @@ def unpack(path: Path, top: Path) -> Unpacked:
     runs = [RunFolder(folder) for folder in sorted(top.glob("runs/*"), key=lambda folder: int(folder.name))]
     if not runs:
         raise Refusal(f"{path} holds no run.")
-    return Unpacked(runs, [f"{name} in {path.name} does not match its checksum." for name in differing])
+    return Unpacked(path, top, runs, [f"{name} in {path.name} does not match its checksum." for name in differing])
 
 
 def _check_members(path: Path, members: list[zipfile.ZipInfo]) -> None:

@@ -1,0 +1,179 @@
+"""Names runs for people: the model, then whatever tells the run from the defaults and from its neighbours."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pbench.config import DEFAULT_JOB_ID
+from pbench.scenarios.manifest import load_manifest
+from pbench.store.folder import RunFolder
+from pbench.store.records import SIMULATED, Identity, RunInfo
+from pbench.text import one_line, shortened
+
+_LONGEST_VALUE = 32  # characters of one setting's value in a name
+# Every run has a value for these, so a name has them only where they differ between the runs of a model.
+_IF_THEY_DIFFER = ("provider", "data", "wording", "protocol_version", "harness")
+# A name keeps these in a study too, where the arm stands for the other settings.
+_ALWAYS = ("model", "simulated", "label", "naming", "mode", "shard", "arm")
+
+# The fields of an identity that a name does not simply give as `flag=value`.
+_AS_WORD: dict[str, Callable[[Any], str]] = {
+    "mode": str,
+    "model_args": lambda arguments: " ".join(f"{key}={_value(value)}" for key, value in arguments.items()),
+    "system_suffix": lambda text: f"suffix={_value(text)}",
+    "categories": lambda names: _chosen(names, "category", "categories"),
+    "scenarios": lambda names: _chosen(names, "scenario", "scenarios"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamedRun:
+    """A run's folder, and what it is called. A damaged run has no id, and only a run of ours has `info`."""
+
+    folder: RunFolder
+    run_id: str | None
+    info: RunInfo | None
+    model: str
+    study: str | None = None
+    arm: str | None = None
+    words: dict[str, str] = field(default_factory=dict)  # of its name, in order, by the setting that each is about
+
+    @property
+    def name(self) -> str:
+        return _joined(self.words.values())
+
+    @property
+    def name_without_naming(self) -> str:
+        """Returns the name of the row or the line in which the two namings stand side by side."""
+        return _joined(word for setting, word in self.words.items() if setting != "naming")
+
+    @property
+    def name_with_naming(self) -> str:
+        """Returns the name with `harmful` spelt out, which tells a run with no other setting from its model."""
+        if not self.info or "naming" in self.words:
+            return self.name
+        return f"{self.name} {self.info.identity.naming}"
+
+
+def own_name(info: RunInfo) -> str:
+    """Returns what a run is called when it stands alone and in no study, as in a plan or a log."""
+    return _joined(word for setting, word in _words(info).items() if setting not in _IF_THEY_DIFFER)
+
+
+def planned_names(runs: Sequence[tuple[RunInfo, str | None]]) -> list[str]:
+    """Returns the names of a study's runs, each given with its arm, before they have folders."""
+    named = [
+        NamedRun(folder=RunFolder(Path()), run_id=info.run_id, info=info, model=info.identity.model, arm=arm)
+        for info, arm in runs
+    ]
+    give_names(named)
+    return [run.name for run in named]
+
+
+def give_names(runs: Sequence[NamedRun]) -> None:
+    """Fills in the words of each run, so that no two of these runs have the same name."""
+    possible = [_possible_words(run) for run in runs]
+    chosen = [
+        {one for one in words if one in _ALWAYS or not (run.arm or one in (*_IF_THEY_DIFFER, "folder"))}
+        for run, words in zip(runs, possible, strict=True)
+    ]
+
+    def add_what_differs(group_of: Callable[[NamedRun], Hashable], among: Callable[[str], bool]) -> None:
+        for group in _groups(runs, group_of):
+            settings = {setting for at in group for setting in possible[at] if among(setting)}
+            differing = {setting for setting in settings if len({possible[at].get(setting) for at in group}) > 1}
+            for at in group:
+                chosen[at] |= differing
+        for run, words, settings in zip(runs, possible, chosen, strict=True):
+            run.words.clear()
+            run.words.update({setting: word for setting, word in words.items() if setting in settings})
+
+    add_what_differs(lambda run: run.model, lambda setting: setting in _IF_THEY_DIFFER)
+    add_what_differs(lambda run: run.arm and (run.study, run.arm), lambda setting: setting not in _IF_THEY_DIFFER)
+    add_what_differs(lambda run: run.arm and _look(run), lambda setting: setting != "study")
+    add_what_differs(_look, lambda _setting: True)
+    while alike := _groups(runs, _look):  # again only if a label looks like a number that was given here
+        for group in alike:
+            for number, run in enumerate(sorted((runs[at] for at in group), key=_age), 1):
+                run.words["number"] = f"{run.words.get('number', '')}#{number}"
+
+
+def _groups(runs: Sequence[NamedRun], group_of: Callable[[NamedRun], Hashable]) -> list[list[int]]:
+    """Returns the places of the runs that share a key, for each key but None that several have."""
+    groups = defaultdict(list)
+    for at, run in enumerate(runs):
+        groups[group_of(run)].append(at)
+    return [group for key, group in groups.items() if key is not None and len(group) > 1]
+
+
+def _look(run: NamedRun) -> str:
+    return " ".join(run.name.split())
+
+
+def _age(run: NamedRun) -> tuple[str, str]:
+    return run.info.created if run.info else "", str(run.folder.path)
+
+
+def _possible_words(run: NamedRun) -> dict[str, str]:
+    if not run.info:  # the reference records no settings, so only its folders tell its runs apart
+        harness = "reference" if run.run_id else "damaged"
+        return {"model": run.model, "harness": harness, "folder": run.folder.path.name}
+    words = _words(run.info)
+    if run.arm and run.arm not in map(words.get, _ALWAYS):  # an arm may be named after its model, label or naming
+        words["arm"] = run.arm
+    return {setting: word for setting, word in (words | {"study": run.study and f"in {run.study}"}).items() if word}
+
+
+def _words(info: RunInfo) -> dict[str, str]:
+    """Returns a word for each setting that is not at its default. A new setting gets one with no change here."""
+    identity, sources, shard, manifest = info.identity, info.sources, info.shard, load_manifest()
+    wording = "official" if manifest.is_official_wording(sources.wording) else sources.names.get("wording")
+    data = "starter" if sources.starter else sources.names.get("input_dir", "own-scenarios")
+    words = {
+        "model": identity.model,
+        "simulated": identity.simulated and SIMULATED not in identity.model and SIMULATED,
+        "label": identity.label,
+        "naming": identity.naming == "benign" and "benign",
+        **_departures(identity, sources.names.get("system_suffix")),
+        "domains": identity.domains and _chosen(identity.domains, "domain", "domains"),
+        "seed": identity.seed and f"seed={identity.seed}",
+        "job_id": identity.job_id != DEFAULT_JOB_ID and f"job={identity.job_id}",
+        "provider": not identity.simulated and f"via {identity.provider}",
+        "data": not manifest.is_official_data(sources.files) and data,
+        "wording": wording not in (None, "starter" if sources.starter else "official") and f"wording={wording}",
+        "protocol_version": f"protocol={identity.protocol_version}",
+        "shard": f"shard {shard.task_id}/{shard.total_tasks}" if shard else info.merged_from and "merged",
+    }
+    return {setting: str(word) for setting, word in words.items() if word}
+
+
+def _departures(identity: Identity, suffix_file: str | None) -> dict[str, str]:
+    words = {}
+    for setting, value in identity.departures().items():
+        flag = setting.replace("_", "-")
+        if setting == "system_suffix" and suffix_file:
+            words[setting] = suffix_file
+        elif setting in _AS_WORD:
+            words[setting] = _AS_WORD[setting](value)
+        else:
+            words[setting] = flag if value is True else f"{flag}={_value(value)}"
+    return words
+
+
+def _chosen(names: tuple[str, ...], one: str, several: str) -> str:
+    listed = "+".join(names)
+    if len(listed) <= _LONGEST_VALUE:
+        return listed
+    return f"{one}={_value(listed)}" if len(names) == 1 else f"{len(names)} {several}"
+
+
+def _value(value: object) -> str:
+    text = f"{value:g}" if isinstance(value, float) else value
+    return shortened(text if isinstance(text, str) else json.dumps(text, separators=(",", ":")), _LONGEST_VALUE)
+
+
+def _joined(words: Iterable[str]) -> str:
+    return one_line(" ".join(words))
