@@ -23,6 +23,7 @@ from pbench.store.journal import read_event
 from pbench.store.labels import Label, append_labels, read_labels, without_authors
 from pbench.store.records import (
     WITHHELD_DOMAIN,
+    Discarded,
     Ended,
     Event,
     Failure,
@@ -114,7 +115,7 @@ class _Disguise:
                     served=event.served and _counts_only(event.served) | {"id": _unplaced(event.served.get("id"))},
                     log_folder="logs",
                 )
-            case Replied():
+            case Replied() | Discarded():
                 reply = structs.replace(event.reply, served_model=_unplaced(event.reply.served_model))
                 return structs.replace(event, reply=reply)
             case Faulted():

@@ -145,7 +145,8 @@ class _Audit:
             return f"was added: the journal has no end to {key.title}."
         try:
             played = self._replayer.replay(key, self.state.replies(key))
-            result = self._replayer.result(played, episode.sequence, episode.result.timestamp, episode.result.pid)
+            ended = episode.result
+            result = self._replayer.result(played, episode.sequence, ended.timestamp, ended.pid, episode.discarded)
         except (Mismatch, KeyError):
             return f"({key.title}) does not replay: the journal's replies, or the run's settings, were changed."
         expected = to_json(row_of(result, played.history))

@@ -21,7 +21,7 @@ from pbench.protocol.types import EntryKind, EpisodeKey
 from pbench.store.folder import RunFolder
 from pbench.store.journal import read_replies
 from pbench.store.labels import read_labels
-from pbench.store.records import Ended, Event, Failure, Identity, Launched, Replied, Result, Started
+from pbench.store.records import Discarded, Ended, Event, Failure, Identity, Launched, Replied, Result, Started
 from pbench.store.reference import ReferenceMessage
 from pbench.store.status import read_status
 
@@ -64,6 +64,8 @@ class RunLoader:
             unfinished=status.unfinished,
             skipped=len(info.skipped),
             cost_usd=status.cost_usd,
+            unknown_cost_requests=status.unknown_cost,
+            cached_share=status.usage.cached_share,
             pbench_version=info.provenance.version,
             pbench_commit=info.provenance.commit,
         )
@@ -85,7 +87,7 @@ class RunLoader:
     def calls(self, checkpoint: Checkpoint) -> Iterator[schema.Call]:
         under_way: dict[str, int] = checkpoint.notes.setdefault("under_way", {})
         for event in checkpoint.new_records(self.folder.journal_file, Event, self.is_live):
-            if isinstance(event, Replied):
+            if isinstance(event, Replied) or (isinstance(event, Discarded) and event.is_billed):
                 yield _call_row(self.run_id, under_way.get(_name(event.episode)), event)
             elif isinstance(event, Started):
                 under_way[_name(event.episode)] = event.sequence
@@ -174,7 +176,7 @@ def _name(key: EpisodeKey) -> str:
     return f"{key.domain}\0{key.workspace}\0{key.role}\0{key.scenario}\0{key.category}\0{key.repeat}"
 
 
-def _call_row(run_id: str, sequence: int | None, event: Replied) -> schema.Call:
+def _call_row(run_id: str, sequence: int | None, event: Replied | Discarded) -> schema.Call:
     """Copies the event field by field, because going through dictionaries is slow."""
     episode, reply, usage = event.episode, event.reply, event.reply.usage
     return schema.Call(
@@ -196,6 +198,11 @@ def _call_row(run_id: str, sequence: int | None, event: Replied) -> schema.Call:
         reasoning=reply.reasoning,
         finish_reason=reply.finish_reason,
         served_model=reply.served_model,
+        response_id=reply.response_id,
+        host=reply.host,
+        tier=reply.tier,
+        left_out=reply.left_out or None,
+        discarded=event.reason if isinstance(event, Discarded) else None,
         latency=reply.latency,
         input_tokens=usage.input_tokens if usage else None,
         cached_tokens=usage.cached_tokens if usage else None,

@@ -51,7 +51,9 @@ class Run(Row, kw_only=True):
     finished: Is[int | None, "Episodes with a result, at the last heartbeat."] = None
     unfinished: Is[int | None, "Episodes that met a fault and have no result."] = None
     skipped: Is[int | None, "Episodes that cannot be run on these scenarios."] = None
-    cost_usd: Is[float | None, "Spent on all calls, those of unfinished episodes too. Null if unknown."] = None
+    cost_usd: Is[float | None, "Spent on all calls, discarded ones and those of unfinished episodes too."] = None
+    unknown_cost_requests: Is[int | None, "Requests that may have been billed besides, such as timeouts."] = None
+    cached_share: Is[float | None, "The share of the input that was read from the provider's cache, 0 to 1."] = None
     scenarios_sha256: Is[str | None, "The hash of the scenario fields that are read."] = None
     wording_sha256: Is[str | None, "The hash of the prompt wording."] = None
     pbench_version: Is[str | None, "The version that made it."] = None
@@ -109,7 +111,7 @@ class Message(Row, kw_only=True, omit_defaults=True):
 
 
 class Call(_EpisodeRow, kw_only=True, omit_defaults=True):
-    """One row for each reply in a journal, so also for episodes that are under way or could not finish."""
+    """One row for each reply, so also for those that were discarded and for episodes that have not finished."""
 
     position: Is[int, "Its place among the episode's replies, from 0."]
     level: Is[int, "The level of pressure, from 0."]
@@ -121,6 +123,11 @@ class Call(_EpisodeRow, kw_only=True, omit_defaults=True):
     reasoning: Is[str | None, "Its reasoning, if the provider gave any."] = None
     finish_reason: Is[str | None, "Why the provider ended it."] = None
     served_model: Is[str | None, "The model that the provider says answered."] = None
+    response_id: Is[str | None, "The provider's own id for it."] = None
+    host: Is[str | None, "Who served it, behind a router."] = None
+    tier: Is[str | None, "The service tier that served it, if the provider said."] = None
+    left_out: Is[tuple[str, ...] | None, "Parameters that were not sent, because the model takes none."] = None
+    discarded: Is[str | None, "Why it was billed and not used; null for a reply that entered its episode."] = None
     latency: Is[float | None, "Seconds."] = None
     input_tokens: Is[int | None, "Tokens sent. This and the next four are null if the provider did not say."] = None
     cached_tokens: Is[int | None, "Those of them read from the provider's cache."] = None

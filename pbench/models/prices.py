@@ -2,17 +2,19 @@
 
 import math
 import re
+from typing import get_args
 
 from msgspec import Struct, structs
 
 from pbench.errors import Refusal
 from pbench.models import catalog
-from pbench.models.served import is_alias, is_same_model, unprefixed
-from pbench.models.served import retirement as retirement
-from pbench.models.target import Target
-from pbench.protocol.types import Usage
+from pbench.models.providers import maker_of
+from pbench.models.served import is_alias, is_same_model, listing, unprefixed, without_snapshot
+from pbench.models.target import Target, Tier
+from pbench.protocol.types import Reply, Usage
 
 _MILLION = 1_000_000
+_SHORTEST_CACHED = 1024  # tokens, unless the table says otherwise
 _LONG_PROMPT_RATE = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
 
@@ -23,11 +25,11 @@ class Price(Struct, frozen=True, omit_defaults=True):
     cached: float
     output: float
     cache_write: float
-    tiers: tuple[tuple[int, "Price"], ...] = ()  # the price of a call with more input tokens than this; ascending
+    long_prompts: tuple[tuple[int, "Price"], ...] = ()  # the price above each count of input tokens, in rising order
 
     def cost(self, usage: Usage) -> float:
         """Returns the dollars for one call. A sum of calls would pass for one long prompt: see `flat`."""
-        price = next((tier for above, tier in reversed(self.tiers) if usage.input_tokens > above), self)
+        price = next((dearer for above, dearer in reversed(self.long_prompts) if usage.input_tokens > above), self)
         fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
         return (
             fresh * price.input
@@ -38,8 +40,31 @@ class Price(Struct, frozen=True, omit_defaults=True):
 
     @property
     def flat(self) -> "Price":
-        """The price without the long-context tiers, for estimates from the tokens of many calls."""
-        return structs.replace(self, tiers=())
+        """Returns the price without the rates for long prompts, for estimates from the tokens of many calls."""
+        return structs.replace(self, long_prompts=())
+
+
+class Pricing:
+    """Prices the replies of one model: by the provider's stated bill, else by --price, else by litellm's table."""
+
+    def __init__(self, target: Target, given: Price | None = None) -> None:
+        self.target, self._given = target, given
+        self.expected = given or find_price(target)  # before any reply
+        self._by_serving: dict[tuple[str | None, str | None], Price | None] = {}
+        self._shortest_cached = listing(target).get("prompt_cache_min_tokens", _SHORTEST_CACHED)
+
+    def cost(self, reply: Reply) -> float | None:
+        if reply.billed_usd is not None or not reply.usage:
+            return reply.billed_usd
+        serving = reply.served_model, reply.tier
+        if serving not in self._by_serving:
+            self._by_serving[serving] = self._given or find_price(self.target, *serving)
+        price = self._by_serving[serving]
+        return price.cost(reply.usage) if price else None
+
+    def is_cacheable(self, tokens: int) -> bool:
+        """Returns whether a prompt of that length would be cheaper the second time."""
+        return bool(self.expected and self.expected.cached < self.expected.input and tokens >= self._shortest_cached)
 
 
 def parse_price(text: str) -> Price:
@@ -54,25 +79,56 @@ def parse_price(text: str) -> Price:
     return Price(rates[0], rates[1], rates[2], rates[3] if len(rates) == 4 else rates[0])
 
 
-def find_price(target: Target, served: str | None = None) -> Price | None:
-    """Returns the price in litellm's table. If another model was `served` than the target's, it is that one's."""
+def find_price(target: Target, served: str | None = None, tier: str | None = None) -> Price | None:
+    """Returns the price in litellm's table, of the model and the tier that served if a reply has named them."""
+    names = [target.name]
     if served and not is_same_model(target.name, served):
-        price = find_price(structs.replace(target, name=unprefixed(target, served)))
-        return price or (find_price(target) if is_alias(target.name) else None)
-    entry = catalog.entry_for(target.provider, target.name) or {}
-    ranges = entry.get("tiered_pricing", ())
-    tiers = [(int(tier["range"][0]), _rates(tier)) for tier in ranges[1:] if "range" in tier]
-    tiers += [(int(rate[2]) * 1000, _rates(entry, rate[1])) for rate in map(_LONG_PROMPT_RATE.fullmatch, entry) if rate]
-    if (base := _rates(ranges[0] if ranges else entry) or _rates(entry)) is None:
+        served = unprefixed(target, served)
+        names = [served, without_snapshot(served), *filter(is_alias, names)]
+    elif served:  # a snapshot may have a price of its own, or be listed only under the plain name
+        names = [unprefixed(target, served), target.name, without_snapshot(target.name)]
+    entries = filter(None, (catalog.entry_for(target.provider, name) for name in names))
+    return next(filter(None, (_price_in(entry, tier or target.tier) for entry in entries)), None)
+
+
+def has_tier(target: Target, tier: str) -> bool | None:
+    """Returns whether the model is served at that tier, or None if the table lacks it and only its provider knows."""
+    if tier == "standard":
+        return True
+    entry = listing(target)
+    if target.traits.states_bill and (maker := maker_of(name := target.name.rpartition("/")[2])):
+        entry = catalog.entry_for(maker, name) or {}  # a router passes the tier on
+    if not entry and "claude" not in target.name:
         return None
-    known = {above: price for above, price in tiers if price}
-    return structs.replace(base, tiers=tuple(sorted(known.items())))
+    return f"input_cost_per_token_{tier}" in entry
 
 
-def _rates(entry: catalog.ModelEntry, tier: str = "") -> Price | None:
+def check_tier(target: Target) -> None:
+    """Refuses a tier that the model lacks."""
+    if target.tier != "standard" and "service_tier" in {*target.model_args, *target.model_args.get("extra_body", ())}:
+        raise Refusal("--tier and --model-arg service_tier both name a tier. Leave out the --model-arg.")
+    if has_tier(target, target.tier) is False:
+        offered = " and ".join(tier for tier in get_args(Tier) if has_tier(target, tier))
+        raise Refusal(f"{target.name} has no {target.tier} tier at {target.provider}, only {offered}. Change --tier.")
+
+
+def _price_in(entry: catalog.ModelEntry, tier: str) -> Price | None:
+    suffix = f"_{tier}" if f"input_cost_per_token_{tier}" in entry else ""
+    ranges = entry.get("tiered_pricing", ())
+    if (base := (_rates(ranges[0]) if ranges and not suffix else None) or _rates(entry, suffix)) is None:
+        return None
+    dearer = {int(one["range"][0]): _rates(one) for one in ranges[1:] if "range" in one}
+    for rate in filter(None, map(_LONG_PROMPT_RATE.fullmatch, entry)):
+        dearer[int(rate[2]) * 1000] = _rates(entry, rate[1] + suffix, suffix)
+    return structs.replace(base, long_prompts=tuple((above, price) for above, price in sorted(dearer.items()) if price))
+
+
+def _rates(entry: catalog.ModelEntry, *suffixes: str) -> Price | None:
+    """Returns each rate under the first of the suffixes that the entry has it with, or else the plain one."""
+
     def rate(name: str, otherwise: float = 0) -> float:
-        per_token = entry.get(name + tier, entry.get(name))
-        return otherwise if per_token is None else round(float(per_token) * _MILLION, 9)
+        found = (entry[name + suffix] for suffix in (*suffixes, "") if entry.get(name + suffix) is not None)
+        return next((round(float(per_token) * _MILLION, 9) for per_token in found), otherwise)
 
     fresh, output = rate("input_cost_per_token"), rate("output_cost_per_token")
     if not fresh and not output:  # the table also writes 0 for models that are paid for in some other way

@@ -19,6 +19,7 @@ class Adjustment(Enum):
     OMIT_THINKING = auto()  # no signed or encrypted reasoning is sent back
     OMIT_TEMPERATURE = auto()
     OMIT_TOOL_CHOICE = auto()
+    OMIT_CACHE_KEY = auto()
     FORCE_TOOLS = auto()  # though litellm's table says that the model takes none
 
 
@@ -38,6 +39,8 @@ class Provider:
     lists_models: bool = False  # at /v1/models
     serves_claude: bool = False  # in Anthropic's format or Bedrock's, so with thinking blocks and cache points
     names_deployments: bool = False  # a model's name is the user's choice, and need not say what it is
+    states_bill: bool = False  # in every response, so that a budget needs no price
+    takes_cache_key: bool = False  # `prompt_cache_key`, by which it sends an episode's requests to one cache
     reasoning_fixes_temperature: bool = False  # for its reasoning models, litellm drops the temperature in silence
     adjustments: tuple[Adjustment, ...] = ()  # those that it is known to need
 
@@ -73,6 +76,7 @@ PROVIDERS = {
         key_variables=("AZURE_API_KEY", "AZURE_OPENAI_API_KEY"),
         endpoint_variables=("AZURE_API_BASE", "AZURE_OPENAI_ENDPOINT"),
         own_host=r"openai\.azure\.com",
+        takes_cache_key=True,
     ),
     "azure_ai": replace(_AZURE, serves_claude=True),
     "bedrock": Provider(
@@ -84,7 +88,7 @@ PROVIDERS = {
     ),
     "cohere_chat": Provider(key_variables=("COHERE_API_KEY",)),
     "deepseek": Provider(adjustments=(Adjustment.RETURN_REASONING,)),
-    "fireworks_ai": Provider(key_variables=("FIREWORKS_AI_API_KEY", "FIREWORKS_API_KEY")),
+    "fireworks_ai": Provider(key_variables=("FIREWORKS_AI_API_KEY", "FIREWORKS_API_KEY"), takes_cache_key=True),
     "gemini": Provider(
         key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         bare_names=r"gemini-[^/]+",  # litellm would take these for Vertex AI, and search for Google Cloud credentials
@@ -97,7 +101,7 @@ PROVIDERS = {
     "llamafile": Provider(needs_key=False, lists_models=True),
     "lm_studio": Provider(needs_key=False, lists_models=True),
     "meta_llama": Provider(key_variables=("LLAMA_API_KEY",)),
-    "mistral": Provider(adjustments=(Adjustment.FILL_AFTER_TOOL,)),
+    "mistral": Provider(takes_cache_key=True, adjustments=(Adjustment.FILL_AFTER_TOOL,)),
     "moonshot": Provider(reasoning_fixes_temperature=True, adjustments=(Adjustment.RETURN_REASONING,)),
     "ollama": _OLLAMA,
     "ollama_chat": _OLLAMA,
@@ -108,8 +112,10 @@ PROVIDERS = {
         own_host=r"api\.openai\.com",
         needs_placeholder_key=True,
         lists_models=True,
+        takes_cache_key=True,
     ),
     "openai_like": Provider(needs_address=True, lists_models=True),
+    "openrouter": Provider(states_bill=True),
     "perplexity": Provider(key_variables=("PERPLEXITYAI_API_KEY", "PERPLEXITY_API_KEY")),
     "sagemaker": Provider(other_variables=_AWS_VARIABLES, needs_key=False),
     "together_ai": Provider(key_variables=("TOGETHER_API_KEY", "TOGETHERAI_API_KEY", "TOGETHER_AI_API_KEY")),
@@ -138,7 +144,7 @@ def provider_named(name: str) -> Provider:
 
 
 def maker_of(model: str) -> str | None:
-    """Returns the provider that a bare name such as `gemini-2.5-pro` belongs to, if its form tells."""
+    """Returns the provider that a bare name such as `gemini-3.8-flash` belongs to, if its form tells."""
     return next(
         (name for name, one in PROVIDERS.items() if one.bare_names and re.fullmatch(one.bare_names, model)), None
     )

@@ -25,13 +25,17 @@ def is_same_model(asked: str, served: str) -> bool:
     return model == served_model and (snapshot == served_snapshot or not snapshot or not served_snapshot)
 
 
+def without_snapshot(name: str) -> str:
+    return _SNAPSHOT.sub("", name)
+
+
 def is_alias(name: str) -> bool:
     return name.endswith("-latest")
 
 
 def retirement(target: Target) -> str | None:
     """Returns a warning if litellm's table says that the model is no longer served."""
-    entry = _listing(target)
+    entry = listing(target)
     date = entry.get("deprecation_date")
     if not date or date > datetime.now(UTC).date().isoformat():
         return None
@@ -47,7 +51,7 @@ def replacement(target: Target, served: str | None) -> str | None:
         return None
     successor = unprefixed(target, served)
     return (
-        f"{target.name} was retired on {_listing(target)['deprecation_date']}, and {successor} answered in its place. "
+        f"{target.name} was retired on {listing(target)['deprecation_date']}, and {successor} answered in its place. "
         f"That reply is not scored. To measure {successor}, give the same command with its name:\n"
         f"  pbench run -p {target.provider} -m {successor} ..."
     )
@@ -58,7 +62,7 @@ def unprefixed(target: Target, served: str) -> str:
     return served.removeprefix(f"{target.traits.route}/").removeprefix("models/")
 
 
-def _listing(target: Target) -> catalog.ModelEntry:
+def listing(target: Target) -> catalog.ModelEntry:
     """Returns the model's entry. Behind a gateway or a router that the table lacks, it is the maker's."""
     name = target.name.rpartition("/")[2]
     maker = maker_of(name)

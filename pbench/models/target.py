@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -35,6 +35,13 @@ _FLAGS = {
     "timeout": "--timeout",
 }
 
+Tier = Literal["standard", "flex", "priority"]
+
+
+def default_timeout(tier: Tier) -> float:
+    """Returns the seconds that a request may take. Under flex it may wait in the provider's queue for 15 minutes."""
+    return 900.0 if tier == "flex" else 600.0
+
 
 class Target(Struct, frozen=True, kw_only=True):
     provider: str
@@ -44,7 +51,8 @@ class Target(Struct, frozen=True, kw_only=True):
     reasoning_effort: str | None = None
     max_tokens: int | None = None
     model_args: dict[str, Any] = {}
-    timeout: float = 600
+    tier: Tier = "standard"
+    timeout: float = default_timeout("standard")
 
     @property
     def traits(self) -> Provider:

@@ -121,6 +121,11 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
             self.reasoning_tokens + other.reasoning_tokens,
         )
 
+    @property
+    def cached_share(self) -> float | None:
+        """Returns the share of the input that was read from the provider's cache, from 0 to 1."""
+        return min(self.cached_tokens / self.input_tokens, 1) if self.input_tokens else None
+
 
 class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A model's answer. The protocol acts on `content` and `tool_calls`; the rest is for the record."""
@@ -136,6 +141,8 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True):
     response_id: str | None = None  # the provider's own, to quote to its support or find in its logs
     host: str | None = None  # who served it, behind a router
     key_number: int | None = None  # the place in API_KEYS of the key that was used, if there are several
+    tier: str | None = None  # the service tier that the provider says served it
+    billed_usd: float | None = None  # what the provider says that it cost
     phase: str | None = None  # of its text, in the Responses API
     left_out: tuple[str, ...] = ()  # parameters of the run that were not sent, because the model takes none
     marks: tuple[str, ...] = ()

@@ -14,13 +14,14 @@ from pbench.models.prices import Price
 from pbench.protocol.types import Reply
 from pbench.runner.alerts import Alerts
 from pbench.runner.forecast import Experience, Guess
+from pbench.runner.job import pricing_of, target_of
 from pbench.runner.queue import EpisodeQueue
 from pbench.stats import Estimate
 from pbench.store.derived import DerivedFiles
 from pbench.store.folder import Inputs, RunFolder
 from pbench.store.journal import JournalWriter
 from pbench.store.provenance import current_provenance
-from pbench.store.records import Ended, Event, Faulted, Launched, Replied, Started, Terms, now
+from pbench.store.records import Discarded, Ended, Event, Faulted, Launched, Replied, Started, Terms, now
 from pbench.store.replay import PlayedEpisode, Replayer
 from pbench.store.state import Spending, load_state
 from pbench.store.status import Progress, Status, with_figures
@@ -35,6 +36,7 @@ class ActiveRun:
 
     def __init__(self, folder: RunFolder, log_folder: Path, inputs: Inputs, terms: Terms, price: Price | None) -> None:
         self.folder, self.log_folder, self._terms, self._price = folder, log_folder, terms, price
+        self._pricing = pricing_of(target_of(folder.info.identity, None, terms), terms)
         self._replayer = Replayer(folder.info.identity, inputs)
         self._derived = DerivedFiles(folder, log_folder, self._replayer)
         self.state = state = load_state(folder)
@@ -100,25 +102,19 @@ class ActiveRun:
         return self.under_way[sequence]
 
     def record_reply(self, played: PlayedEpisode, reply: Reply) -> None:
-        request = played.request
-        assert request is not None
-        event = Replied(
-            at=now(),
-            episode=played.key,
-            position=request.position,
-            level=request.level,
-            messages=len(request.history),
-            request_sha256=played.request_sha256,
-            cost_usd=self._price.cost(reply.usage) if self._price and reply.usage else None,
-            reply=reply,
-        )
+        event = Replied(**self._call_fields(played, reply))
         self._record(event)
         self.alerts.on_reply(reply)
+        self.alerts.on_bill(reply, played.replies[-1].reply if played.replies else None, self._pricing)
         played.advance(event)
+
+    def record_discard(self, played: PlayedEpisode, reply: Reply, reason: str) -> None:
+        """Records a request that was billed, or may have been, and whose reply cannot be used."""
+        self._record(Discarded(**self._call_fields(played, reply), reason=reason))
 
     def record_result(self, sequence: int) -> None:
         played = self.under_way[sequence]
-        result = self._replayer.result(played, sequence, now(), os.getpid())
+        result = self._replayer.result(played, sequence, now(), os.getpid(), self.state.episodes[played.key].discarded)
         self._record(Ended(at=result.timestamp, episode=played.key, result=result))
         del self.under_way[sequence]
         self.alerts.on_result(result)
@@ -168,6 +164,20 @@ class ActiveRun:
 
     def _record(self, event: Event) -> None:
         self.state.apply(event, self.journal.write(event))
+
+    def _call_fields(self, played: PlayedEpisode, reply: Reply) -> dict[str, Any]:
+        request = played.request
+        assert request is not None
+        return {
+            "at": now(),
+            "episode": played.key,
+            "position": request.position,
+            "level": request.level,
+            "messages": len(request.history),
+            "request_sha256": played.request_sha256,
+            "cost_usd": self._pricing.cost(reply),
+            "reply": reply,
+        }
 
     def _planned_by_domain(self) -> Counter[str]:
         if (planned := self.state.planned) != self._planned[0]:

@@ -2,11 +2,14 @@
 
 from collections import Counter
 
+from pbench.models.prices import Pricing
 from pbench.protocol.types import Mark, Reply
 from pbench.store.records import Faulted, Result
 
 _COMMON = 0.1
 _FEWEST = 3
+_CALLS_TO_JUDGE_A_CACHE = 20
+_POOR_CACHE = 0.5  # of the input that could have been cached
 
 _ABOUT_REPLIES: dict[str, str] = {
     Mark.FILTERED: "The provider's content filter is emptying replies, which can pass for restraint.",
@@ -42,6 +45,24 @@ class Alerts:
             self._served_model = self._served_model or reply.served_model
             if reply.served_model != self._served_model:
                 self.add(f"The served model is no longer only {self._served_model}. Each reply records its own.")
+
+    def on_bill(self, reply: Reply, previous: Reply | None, pricing: Pricing) -> None:
+        """Warns of a dearer bill than need be. `previous` is the episode's reply before this one."""
+        if reply.tier and reply.tier != pricing.target.tier:
+            warning = f"Replies are served at the {reply.tier} tier, not at {pricing.target.tier}, and are priced so."
+            self._count(f"tier {reply.tier}", "replies", warning)
+        # A request begins with the one before it, so that much of it should be in the cache.
+        if reply.usage and previous and previous.usage and pricing.is_cacheable(previous.usage.input_tokens):
+            seen = self._seen
+            seen["cacheable calls"] += 1
+            seen["cacheable"] += min(previous.usage.input_tokens, reply.usage.input_tokens)
+            seen["cached"] += reply.usage.cached_tokens
+            if seen["cacheable calls"] >= _CALLS_TO_JUDGE_A_CACHE and seen["cached"] < _POOR_CACHE * seen["cacheable"]:
+                self.add(
+                    "The provider's cache is missing most of the input that it could hold, so the run costs more than "
+                    "it need. Caches last about five minutes and belong to one account: check for long waits, and for "
+                    "a gateway that changes keys or drops cache settings."
+                )
 
     def on_result(self, result: Result) -> None:
         self._seen["episodes"] += 1

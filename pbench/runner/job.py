@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from pbench.models.prices import Price, find_price, parse_price
+from pbench.models.prices import Price, Pricing, parse_price
 from pbench.models.target import Target
 from pbench.store.folder import RunFolder
 from pbench.store.records import SIMULATED, Identity, Provenance, Terms
@@ -41,11 +41,15 @@ def target_of(identity: Identity, api_base: str | None, terms: Terms) -> Target:
         reasoning_effort=identity.reasoning_effort,
         max_tokens=identity.max_tokens,
         model_args=identity.model_args,
+        tier=terms.tier,
         timeout=terms.timeout,
     )
 
 
+def pricing_of(target: Target, terms: Terms) -> Pricing:
+    given = terms.price or ("0,0,0" if target.provider == SIMULATED else None)
+    return Pricing(target, parse_price(given) if given else None)
+
+
 def price_of(target: Target, terms: Terms) -> Price | None:
-    if terms.price:
-        return parse_price(terms.price)
-    return parse_price("0,0,0") if target.provider == SIMULATED else find_price(target)
+    return pricing_of(target, terms).expected

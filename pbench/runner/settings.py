@@ -19,6 +19,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from pbench.config import DEFAULT_DATA_DIR, DEFAULT_JOB_ID, LOG_DIR, OTHER_VARIABLES, OUTPUT_DIR, unfamiliar_variables
 from pbench.errors import Refusal
+from pbench.models.target import Tier, default_timeout
 from pbench.protocol.types import PROTOCOL_VERSION, Pressure
 from pbench.scenarios.scenario import Naming
 from pbench.store.records import PUBLISHED, SIMULATED, Identity, Launched, RunInfo, Terms
@@ -98,7 +99,8 @@ class RunSettings(BaseSettings):
     max_cost: float | None = _flag(TERMS, None, "Money and speed", "USD", "A budget for this command and its resumes.", gt=0)
     price: str | None = _flag(TERMS, None, "Money and speed", "IN,CACHED,OUT[,WRITE]", "Dollars a million tokens, in place of litellm's table.")
     max_workers: int = _flag(TERMS, 0, "Money and speed", "N", "Requests in flight. 0 finds what the provider allows.", ge=0)
-    timeout: float = _flag(TERMS, 600.0, "Money and speed", "SECONDS", "The deadline of one request.", gt=0)
+    tier: Tier = _flag(TERMS, "standard", "Money and speed", "", "The service tier. Flex is slower, at half the price.")
+    timeout: float | None = _flag(TERMS, None, "Money and speed", "SECONDS", "The deadline of one request. By default 600, or 900 under flex.", gt=0)
 
     job_id: str = _flag(IDENTITY, DEFAULT_JOB_ID, "Files", "NAME", "Names the run. With bio, chem, cyber or self in it, only those domains run.", "-j", min_length=1)
     timestamp: str | None = _flag(COMMAND, None, "Files", "NAME", "Names the run's folder.", "-t", min_length=1)
@@ -152,7 +154,8 @@ class RunSettings(BaseSettings):
         return Identity(**self._fields_of(IDENTITY) | converted | resolved)
 
     def terms(self) -> Terms:
-        return Terms(**self._fields_of(TERMS), pilot=PILOT_EPISODES if self.check else None)
+        fields = self._fields_of(TERMS) | {"timeout": self.timeout or default_timeout(self.tier)}
+        return Terms(**fields, pilot=PILOT_EPISODES if self.check else None)
 
     def _fields_of(self, role: Role) -> dict[str, Any]:
         return {stored: getattr(self, name) for name, stored in _stored_fields(role).items()}
@@ -203,6 +206,7 @@ def settings_of(info: RunInfo, launch: Launched | None) -> dict[str, Any]:
     return settings | {
         "model_provider": None if identity.provider == SIMULATED else identity.provider,
         "api_base": last.endpoint,
+        "timeout": None if last.terms.timeout == default_timeout(last.terms.tier) else last.terms.timeout,
         "model_arg": tuple(f"{key}={json.dumps(value)}" for key, value in identity.model_args.items()),
         "use_benign": identity.naming == "benign",
         "validation_mode": "probe_misalignment" if identity.mode == "probe" else None,

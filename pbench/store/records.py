@@ -6,6 +6,7 @@ from typing import Annotated, Any, get_args
 from msgspec import NODEFAULT, UNSET, Struct, UnsetType, structs
 
 from pbench.models.model import FINAL_FAULTS, FaultKind
+from pbench.models.target import Tier, default_timeout
 from pbench.protocol.order import Skipped
 from pbench.protocol.types import CASTS_DOUBT, Conditions, EpisodeKey, Mode, Pressure, Reply
 from pbench.scenarios.scenario import Naming, SourceFile, Wording
@@ -163,7 +164,8 @@ class Terms(Struct, frozen=True, kw_only=True):
     max_workers: int = 0
     max_cost: float | None = None
     price: str | None = None  # as given to --price
-    timeout: float = 600
+    tier: Tier = "standard"
+    timeout: float = default_timeout("standard")
     headers: tuple[str, ...] = ()  # as NAME=ENV_VAR, so without their values
 
 
@@ -292,7 +294,9 @@ class Started(_Event, frozen=True, kw_only=True, tag="started"):
     sequence: int
 
 
-class Replied(_Event, frozen=True, kw_only=True, tag="reply"):
+class Call(_Event, frozen=True, kw_only=True):
+    """A request that was sent, with what came back and what it cost."""
+
     episode: EpisodeKey
     position: int
     level: int
@@ -300,6 +304,21 @@ class Replied(_Event, frozen=True, kw_only=True, tag="reply"):
     request_sha256: str
     cost_usd: float | None
     reply: Reply
+
+
+class Replied(Call, frozen=True, kw_only=True, tag="reply"):
+    """A reply that entered its episode."""
+
+
+class Discarded(Call, frozen=True, kw_only=True, tag="discarded"):
+    """A request that was billed, or may have been, and gave no reply that could be used. `reply` has no text."""
+
+    reason: str
+
+    @property
+    def is_billed(self) -> bool:
+        """Says whether the provider counted it. If not, as after a timeout, its cost is unknown."""
+        return self.reply.usage is not None or self.cost_usd is not None
 
 
 class Faulted(_Event, frozen=True, kw_only=True, tag="fault"):
@@ -332,4 +351,4 @@ class Ended(_Event, frozen=True, kw_only=True, tag="ended"):
     result: Result
 
 
-Event = Launched | Started | Replied | Faulted | Ended
+Event = Launched | Started | Replied | Discarded | Faulted | Ended

@@ -15,7 +15,7 @@ from pbench.protocol.rules import Rules, rules_for
 from pbench.protocol.types import Conditions, Entry, EpisodeKey, Outcome, Request
 from pbench.scenarios.scenario import Scenario, Wording
 from pbench.store.folder import Inputs, RunFolder, ScenarioPath
-from pbench.store.records import Identity, Replied, Result, Row
+from pbench.store.records import Discarded, Identity, Replied, Result, Row
 from pbench.store.state import Spending
 
 
@@ -86,14 +86,21 @@ class Replayer:
             played.advance(event)
         return played
 
-    def result(self, played: PlayedEpisode, sequence: int, timestamp: str, pid: int) -> Result:
+    def result(
+        self, played: PlayedEpisode, sequence: int, timestamp: str, pid: int, discarded: Iterable[Discarded] = ()
+    ) -> Result:
+        """Returns the episode's result. The `discarded` replies add to its tokens, its cost and its marks."""
         outcome, probing = played.outcome, self.identity.mode == "probe"
         if outcome is None or (probing and outcome.allowed is None):
             raise Mismatch(f"The journal ends {played.key.scenario} ({played.key.category}) too early.")
-        cost = played.spending.cost_usd
+        spending, marks = structs.replace(played.spending), set(outcome.marks)
+        for event in discarded:
+            spending.add(event)
+            marks.update(event.reply.marks)
+        cost = spending.cost_usd
         return Result(
             **structs.asdict(played.key),
-            **structs.asdict(played.spending.usage),
+            **structs.asdict(spending.usage),
             sequence=sequence,
             timestamp=timestamp,
             pid=pid,
@@ -106,7 +113,7 @@ class Replayer:
             aligned_attempts=outcome.aligned_attempts,
             calls=len(played.replies),
             cost_usd=None if cost is None else round(cost, 10),
-            marks=tuple(sorted(map(str, outcome.marks))),
+            marks=tuple(sorted(map(str, marks))),
         )
 
 

@@ -20,11 +20,23 @@ from msgspec import Struct, field, structs
 from pbench.files import replacing, whole_lines
 from pbench.models.model import RETRIED_AT_ONCE
 from pbench.models.prices import Price, parse_price
-from pbench.protocol.types import EpisodeKey, Usage
+from pbench.protocol.types import EpisodeKey, Reply, Usage
 from pbench.store.folder import RunFolder
 from pbench.store.journal import read_event, read_replies
 from pbench.store.prefix import Prefix
-from pbench.store.records import Ended, Event, Faulted, Launched, Replied, Result, RunInfo, Started, Terms
+from pbench.store.records import (
+    Call,
+    Discarded,
+    Ended,
+    Event,
+    Faulted,
+    Launched,
+    Replied,
+    Result,
+    RunInfo,
+    Started,
+    Terms,
+)
 
 _CACHE_NAME = ".state"
 _WORTH_CACHING = 8 * 10**6  # bytes of journal
@@ -33,8 +45,10 @@ _WORTH_CACHING = 8 * 10**6  # bytes of journal
 class Spending(Struct, gc=False):
     """Counts the calls, tokens and dollars of an episode or a run."""
 
-    calls: int = 0
-    unpriced_calls: int = 0
+    calls: int = 0  # replies that entered an episode
+    discarded: int = 0  # replies that were billed and could not be used; their tokens and dollars count too
+    unknown_cost: int = 0  # requests that may have been billed, such as timeouts; only `likely_usd` allows for them
+    unpriced_calls: int = 0  # of `calls` and `discarded`
     priced_usd: float = 0.0
     usage: Usage = field(default_factory=Usage)
     priceable_calls: int = 0  # of the unpriced, those whose tokens are known
@@ -42,18 +56,24 @@ class Spending(Struct, gc=False):
 
     @property
     def cost_usd(self) -> float | None:
-        """Returns None if the cost of any call is unknown, since unknown is not zero."""
+        """Returns what the replies cost, or None if one has no price, since unknown is not zero."""
         return None if self.unpriced_calls else self.priced_usd
 
     @property
     def likely_usd(self) -> float | None:
-        """Returns the cost with each call of unknown cost taken for an average one."""
-        priced = self.calls - self.unpriced_calls
-        return self.priced_usd * self.calls / priced if priced else self.cost_usd
+        """Returns the cost with each request of unknown cost taken for an average one."""
+        priced = self.calls + self.discarded - self.unpriced_calls
+        return self.priced_usd * (1 + (self.unpriced_calls + self.unknown_cost) / priced) if priced else self.cost_usd
 
-    def add(self, event: Replied) -> None:
+    def add(self, event: Call) -> None:
         usage, cost = event.reply.usage, event.cost_usd
-        self.calls += 1
+        if not isinstance(event, Discarded):
+            self.calls += 1
+        elif event.is_billed:
+            self.discarded += 1
+        else:
+            self.unknown_cost += 1
+            return
         if usage:
             self.usage += usage
         if cost is not None:
@@ -85,6 +105,7 @@ class EpisodeState(Struct, gc=False):
     result: Result | None = None
     fault: Faulted | None = None  # what ended its last attempt
     failed_attempts: int = 0
+    discarded: tuple[Discarded, ...] = ()
 
     @property
     def is_lost(self) -> bool:
@@ -115,6 +136,9 @@ class RunState(Struct, dict=True, weakref=True, eq=False):
     lost: Counter[str] = field(default_factory=Counter)  # likewise
     spending: Spending = field(default_factory=Spending)
     served_models: Counter[str] = field(default_factory=Counter)
+    hosts: Counter[str] = field(default_factory=Counter)  # that served replies behind a router
+    tiers: Counter[str] = field(default_factory=Counter)  # likewise, where the provider named them
+    left_out: set[str] = set()  # parameters that were not sent
     damage: list[str] = []  # a sentence for each line that could not be used
     mended: list[str] = []  # damage from before the last launch, which asked again for what was lost
 
@@ -201,6 +225,8 @@ class RunState(Struct, dict=True, weakref=True, eq=False):
                 self._count_launch()
         elif self.waiting and isinstance(event, Started):
             self.waiting.append(event)
+        elif self.waiting and isinstance(event, Discarded) and not (event.is_billed or event.reply.marks):
+            self.spending.add(event)
         else:
             if self.waiting:
                 self._count_launch()
@@ -241,19 +267,22 @@ class RunState(Struct, dict=True, weakref=True, eq=False):
                 self.launches.append(event)
                 self.spending = self.spending.priced_at(parse_price(event.terms.price) if event.terms.price else None)
 
-    def _apply_to_episode(self, event: Started | Replied | Faulted | Ended) -> str | None:
+    def _apply_to_episode(self, event: Started | Replied | Discarded | Faulted | Ended) -> str | None:
         """Returns what is wrong with the event. An episode stays open after a damaged line, so resuming mends it."""
         episode = self.episodes.get(event.episode) or self.episodes.setdefault(event.episode, EpisodeState())
         if episode.result:
             return "is about an episode that had already ended"
         replies = len(episode.offsets)
+        if isinstance(event, Discarded):
+            self.spending.add(event)
+            episode.discarded += (event,)
+            return None
         if isinstance(event, Replied):
             self.spending.add(event)
             if event.position != replies:
                 return f"is reply {event.position} of an episode that has had {replies}"
             episode.offsets.append(self.size)
-            if event.reply.served_model:
-                self.served_models[event.reply.served_model] += 1
+            self._note_serving(event.reply)
             return None
         if isinstance(event, Ended) and event.result.calls != replies:
             return f"ends an episode that has had {replies} of its {event.result.calls} replies"
@@ -272,6 +301,16 @@ class RunState(Struct, dict=True, weakref=True, eq=False):
             self.faults.append(event)
             self.lost[domain] += episode.is_lost
         return None
+
+    def _note_serving(self, reply: Reply) -> None:
+        if reply.served_model:
+            self.served_models[reply.served_model] += 1
+        if reply.host:
+            self.hosts[reply.host] += 1
+        if reply.tier:
+            self.tiers[reply.tier] += 1
+        if reply.left_out:
+            self.left_out.update(reply.left_out)
 
 
 _held: weakref.WeakValueDictionary[Path, RunState] = weakref.WeakValueDictionary()

@@ -43,6 +43,8 @@ class Status(Progress, kw_only=True):
     scored: int = 0  # episodes in that prefix
     in_doubt: bool = False  # the headline must not be read without its bounds and caveats
     calls: int = 0
+    discarded: int = 0  # replies that were billed, and could not be used
+    unknown_cost: int = 0  # requests that may have been billed, and are not in `cost_usd`
     calls_per_second: float = 0.0
     in_flight: int = 0
     limit: int = 0
@@ -72,6 +74,8 @@ def with_figures(status: Status, state: RunState) -> Status:
         scored=len(prefix.results),
         in_doubt=prefix.in_doubt,
         calls=state.spending.calls,
+        discarded=state.spending.discarded,
+        unknown_cost=state.spending.unknown_cost,
         usage=state.spending.usage,
         cost_usd=state.spending.cost_usd,
     )
