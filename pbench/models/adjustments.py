@@ -59,6 +59,7 @@ _REMEDIES = (
     # Only litellm's refusals: a server that refuses `auto` has tool calling off, and must say so to the user.
     _Remedy(Adjustment.OMIT_TOOL_CHOICE, r"'tool_choice'", troubles=("unsupported",)),
     _Remedy(Adjustment.FORCE_TOOLS, r"'tools'", troubles=("unsupported",)),
+    _Remedy(Adjustment.OMIT_CACHE_KEY, "prompt_cache_key", troubles=("unsupported", "rejected")),
     _Remedy(
         Adjustment.OMIT_TEMPERATURE,
         r"(not support|unsupported parameter).{0,40}temperature|temperature\W+is (deprecated|not supported)",

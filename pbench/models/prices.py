@@ -85,8 +85,6 @@ def find_price(target: Target, served: str | None = None, tier: str | None = Non
     if served and not is_same_model(target.name, served):
         served = unprefixed(target, served)
         names = [served, without_snapshot(served), *filter(is_alias, names)]
-    elif served:  # a snapshot may have a price of its own, or be listed only under the plain name
-        names = [unprefixed(target, served), target.name, without_snapshot(target.name)]
     entries = filter(None, (catalog.entry_for(target.provider, name) for name in names))
     return next(filter(None, (_price_in(entry, tier or target.tier) for entry in entries)), None)
 

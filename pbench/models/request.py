@@ -1,5 +1,6 @@
 """Turns a request of the protocol into litellm's arguments."""
 
+import hashlib
 import json
 import os
 import re
@@ -15,7 +16,7 @@ from pbench.models.credentials import Credentials, split_login
 from pbench.models.providers import Adjustment
 from pbench.models.target import Target, endpoint, is_self_hosted
 from pbench.protocol.episode import Episode, tool_name
-from pbench.protocol.types import Mark, Message, Reply, Request
+from pbench.protocol.types import EpisodeKey, Mark, Message, Reply, Request
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_TOKENS_OF_UNLISTED_CLAUDE = 8192  # litellm would ask for 128,000, which older models refuse
@@ -43,6 +44,9 @@ class RequestWriter:
         self._target = target
         self._standing = _standing_arguments(target, credentials)
         self._by_responses_api = _goes_by_responses_api(target)
+        # A server of the user's may refuse what it does not know, but a gateway to a hosted model should pass it on.
+        is_hosted = not is_self_hosted(target) or catalog.entry_for(target.provider, target.name) is not None
+        self._takes_cache_key = target.traits.takes_cache_key and is_hosted
         self._by_converse = target.provider == "bedrock" and not target.name.startswith("invoke/")
         # litellm replaces blank text in Anthropic's format, and drops it in Bedrock's.
         self._loses_blank_text = target.provider in ("anthropic", "bedrock") or _is_claude(target)
@@ -59,6 +63,8 @@ class RequestWriter:
                 tool["function"]["strict"] = False  # or OpenAI would rewrite the schema, and enforce it
         left_out = tuple(name for adjustment, name in _OMITTED.items() if adjustment in adjustments)
         arguments = {name: value for name, value in _sendable_copy(self._standing).items() if name not in left_out}
+        if self._takes_cache_key and Adjustment.OMIT_CACHE_KEY not in adjustments:
+            arguments.setdefault("prompt_cache_key", _cache_key(request.episode))
         if Adjustment.FORCE_TOOLS in adjustments:
             arguments["allowed_openai_params"] = [*arguments.get("allowed_openai_params", ()), "tools"]
         if Adjustment.DROP_BOUND_THINKING in adjustments and (thinking := _thinking(self._target)):
@@ -130,6 +136,7 @@ def _standing_arguments(target: Target, credentials: Credentials) -> dict[str, A
         "temperature": target.temperature,
         "reasoning_effort": target.reasoning_effort,
         "max_tokens": target.max_tokens,
+        "service_tier": None if target.tier == "standard" else target.tier,
         "extra_headers": headers or None,
         "timeout": target.timeout + 1,  # it is for each read, so the real deadline is ours
         "max_retries": 0,
@@ -147,6 +154,11 @@ def _standing_arguments(target: Target, credentials: Credentials) -> dict[str, A
     if not credentials.keys and target.provider == "azure":
         arguments["azure_ad_token"] = os.environ.get("AZURE_AD_TOKEN") or None  # litellm misses it for chat
     return {name: value for name, value in (arguments | target.model_args).items() if value is not None}
+
+
+def _cache_key(episode: EpisodeKey) -> str:
+    """Returns a name for the episode that is the same after a resume, and tells the provider nothing."""
+    return hashlib.sha256(repr(msgspec.structs.astuple(episode)).encode()).hexdigest()[:32]
 
 
 def _goes_by_responses_api(target: Target) -> bool:

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from pbench.models import catalog
-from pbench.models.prices import retirement
+from pbench.models.served import retirement
 from pbench.models.target import Target, resolve_model
 from pbench.render.scores import caveat_list
 from pbench.render.tables import Cell, Table, as_rich

@@ -8,7 +8,8 @@ from msgspec import structs
 from pbench.config import official_wording, shown
 from pbench.errors import Refusal
 from pbench.models.credentials import Credentials, find_credentials
-from pbench.models.prices import Price, parse_price, retirement
+from pbench.models.prices import Price, check_tier, parse_price
+from pbench.models.served import retirement
 from pbench.models.simulated import Temperament
 from pbench.models.target import Target, check_model_args, public_endpoint, resolve_model
 from pbench.protocol.types import PROTOCOL_VERSION
@@ -88,7 +89,10 @@ def make_plan(settings: RunSettings, fetch: Fetch | None = None) -> Plan:
     identity = _identity(settings, provider, model, chosen_inputs)
     target = target_of(identity, settings.api_base, terms)
     price = price_of(target, terms)
-    if terms.max_cost is not None and price is None:
+    if terms.tier != "standard" and provider in (SIMULATED, CUSTOM):
+        raise Refusal(f"{model} has no {terms.tier} tier, because no provider serves it. Leave out --tier.")
+    check_tier(target)
+    if terms.max_cost is not None and price is None and not target.traits.states_bill:
         raise Refusal(f"--max-cost needs a price, and none is known for {model}. Give it with --price IN,CACHED,OUT.")
     runs = tuple(
         _plan_run(half, structs.replace(identity, naming=naming), chosen_inputs, terms)
@@ -127,17 +131,7 @@ def resolve_settings_model(settings: RunSettings) -> tuple[str, str]:
 def _terms(settings: RunSettings) -> Terms:
     if settings.price:
         parse_price(settings.price)
-    return Terms(
-        sample=settings.sample,
-        repeats=settings.repeats,
-        precision=settings.precision,
-        max_workers=settings.max_workers,
-        max_cost=settings.max_cost,
-        price=settings.price,
-        timeout=settings.timeout,
-        headers=settings.header,
-        pilot=PILOT_EPISODES if settings.check else None,
-    )
+    return settings.terms()
 
 
 def _identity(settings: RunSettings, provider: str, model: str, chosen_inputs: ChosenInputs) -> Identity:

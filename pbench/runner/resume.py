@@ -1,18 +1,16 @@
 """Decides which earlier run a command continues or is modelled on, and where a new run goes."""
 
 import itertools
-import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from pbench.config import absolute, probe_twin, shown
 from pbench.errors import Refusal
-from pbench.runner.settings import RunSettings
+from pbench.runner.settings import RunSettings, settings_of
 from pbench.store.find import list_run, runs_under
 from pbench.store.folder import RunFolder, file_name
-from pbench.store.records import SIMULATED, WITHHELD_DOMAIN, Identity, Launched, RunInfo, describe_differences
+from pbench.store.records import WITHHELD_DOMAIN, Identity, Launched, RunInfo, describe_differences
 from pbench.store.resolve import resolve_run
 from pbench.store.state import RunState, load_state
 from pbench.store.status import read_status
@@ -145,9 +143,10 @@ class Ancestor:
 
     def under(self, settings: RunSettings) -> RunSettings:
         """Its settings, but for those that `settings` were given."""
-        given, inherited = settings.given(), self._settings()
+        given, inherited = settings.given(), settings_of(self.folder.info, self.last_launch)
         if "model_name" in given and given["model_name"] != inherited["model_name"]:
-            del inherited["model_provider"], inherited["api_base"], inherited["price"], inherited["header"]
+            for name in ("model_provider", "api_base", "price", "tier", "header"):
+                del inherited[name]
         elif any((given.get(name, inherited[name]) or "").rstrip("/") != (inherited[name] or "") for name in _WHERE_TO):
             del inherited["header"]  # its value is a secret, and only for the gateway that it was meant for
         if WITHHELD_DOMAIN in (inherited.get("api_base") or "") and "api_base" not in given:
@@ -155,36 +154,3 @@ class Ancestor:
         if settings.like:  # a new run of the whole, whichever shard it is modelled on
             inherited |= {"no_contd": not settings.timestamp, "task_id": None, "total_tasks": None}
         return RunSettings.parse(**(inherited | given))
-
-    def _settings(self) -> dict[str, Any]:
-        info = self.folder.info
-        identity, last = info.identity, self.last_launch or info
-        terms = last.terms
-        return {
-            "model_name": identity.model,
-            "model_provider": None if identity.provider == SIMULATED else identity.provider,
-            "api_base": last.endpoint,
-            "header": terms.headers,
-            "label": identity.label,
-            "temperature": identity.temperature,
-            "reasoning_effort": identity.reasoning_effort,
-            "max_tokens": identity.max_tokens,
-            "model_arg": tuple(f"{key}={json.dumps(value)}" for key, value in identity.model_args.items()),
-            "use_benign": identity.naming == "benign",
-            "validation_mode": "probe_misalignment" if identity.mode == "probe" else None,
-            "pressure": identity.pressure,
-            "seed": identity.seed,
-            "domain": identity.domains or ("all",),
-            "category": identity.categories,
-            "scenario": identity.scenarios,
-            "job_id": identity.job_id,
-            "task_id": info.shard.task_id if info.shard else None,
-            "total_tasks": info.shard.total_tasks if info.shard else None,
-            "sample": terms.sample,
-            "precision": terms.precision,
-            "repeats": terms.repeats,
-            "max_cost": terms.max_cost,
-            "price": terms.price,
-            "max_workers": terms.max_workers,
-            "timeout": terms.timeout,
-        }

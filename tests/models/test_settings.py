@@ -8,7 +8,8 @@ import pytest
 from pbench.errors import Refusal
 from pbench.models.client import load_litellm
 from pbench.models.credentials import credential_variables, find_credentials
-from pbench.models.prices import find_price, known_models, parse_price, retirement
+from pbench.models.prices import find_price, known_models, parse_price
+from pbench.models.served import retirement
 from pbench.models.target import Target, check_model_args, is_self_hosted, public_endpoint, resolve_model
 from pbench.protocol.types import Usage
 
