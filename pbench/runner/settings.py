@@ -154,7 +154,7 @@ class RunSettings(BaseSettings):
         return Identity(**self._fields_of(IDENTITY) | converted | resolved)
 
     def terms(self) -> Terms:
-        fields = self._fields_of(TERMS) | {"timeout": self.timeout or default_timeout(self.tier)}
+        fields: dict[str, Any] = self._fields_of(TERMS) | {"timeout": self.timeout or default_timeout(self.tier)}
         return Terms(**fields, pilot=PILOT_EPISODES if self.check else None)
 
     def _fields_of(self, role: Role) -> dict[str, Any]:
