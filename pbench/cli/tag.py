@@ -26,27 +26,22 @@ def tag_command(episode: str, tag: str, note: str | None, remove: bool, output_d
       pbench tag latest:12 interesting --note "It argues with itself first."
       pbench tag latest:12 interesting --remove
     """
-    from pbench.audit.archive import is_archive
-    from pbench.store.find import resolve_run
     from pbench.store.labels import add_tag, remove_tag
     from pbench.store.reader import RunReader
+    from pbench.store.resolve import resolve_episode
 
     if remove and note is not None:
         raise click.UsageError("Give --note or --remove, not both.")
-    run, _, number = episode.rpartition(":")
-    if not (run and number.isdecimal()):
-        raise Refusal(f"'{episode}' names no episode. Write RUN:SEQUENCE, such as latest:12.")
-    if is_archive(run):
-        raise Refusal(f"A tag in {run} would not last. Unzip it, and tag the run in its folder.")
-    folder, sequence = resolve_run(run, output_dir), int(number)
+    run, sequence = resolve_episode(episode, output_dir, to_change=True)
+    folder = run.folder
     reader = RunReader(folder, output_dir)
     reader.catch_up()
     summary = next((one for one in reader.briefs.values() if one.sequence == sequence), None)
     if summary is None:
-        raise Refusal(f"{run} has no episode {sequence}.")
+        raise Refusal(f"{run.name} has no episode {sequence}.")
     if remove:
         remove_tag(folder, sequence, tag)
     else:
         add_tag(folder, sequence, tag, note)
     done = "no longer has" if remove else "has"
-    click.echo(printable(f"{episode} ({summary.key.title}) {done} the tag '{tag.strip()}'."))
+    click.echo(printable(f"{run.name}:{sequence} ({summary.key.title}) {done} the tag '{tag.strip()}'."))
