@@ -1,4 +1,4 @@
-"""Where the runs are, and those that are open."""
+"""The folders that the TUI works in, and the runs that it has open."""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class Workspace:
 
     @property
     def settings(self) -> dict[str, str]:
-        """Those of `pbench run` that are not the usual ones."""
+        """Returns the folders that are not the usual ones, as settings of `pbench run`."""
         usual = {"output_dir": OUTPUT_DIR, "log_dir": LOG_DIR, "db": None, "data_dir": DEFAULT_DATA_DIR}
         return {name: str(getattr(self, name)) for name, value in usual.items() if getattr(self, name) != value}
 

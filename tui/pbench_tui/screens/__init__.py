@@ -1,1 +1,1 @@
-"""One module a screen."""
+"""The screens, one to a module. None imports another: see `routes.py`."""

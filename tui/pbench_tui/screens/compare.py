@@ -1,6 +1,6 @@
-"""Runs beside a base."""
+"""The comparison of runs with a base."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from rich.text import Text
@@ -18,13 +18,11 @@ from pbench.scoring.load import from_reader
 from pbench.scoring.score import Score, score
 from pbench.store.find import Listed
 from pbench.text import printable
-from pbench_tui import errands
-from pbench_tui.background import in_background
-from pbench_tui.screens.base import BACK, Page, run_title
-from pbench_tui.screens.scores import CELL_KEYS, caveats_view
-from pbench_tui.screens.trajectories import TrajectoriesScreen
-from pbench_tui.widgets.curve import Curve
-from pbench_tui.widgets.figure_table import FigureTable
+from pbench_tui import commands, routes
+from pbench_tui.base_app import in_background
+from pbench_tui.page import BACK, Page, run_title
+from pbench_tui.widgets.charts import Curve
+from pbench_tui.widgets.figure_table import CELL_KEYS, FigureTable, caveats_view
 
 
 class CompareScreen(Page):
@@ -32,9 +30,9 @@ class CompareScreen(Page):
     HELP = "Each difference is a run minus the base, over the episodes that both have. A cell opens them side by side."
     BINDINGS = [*CELL_KEYS, BACK]
 
-    def __init__(self, runs: Sequence[Listed]) -> None:
-        super().__init__(f"with the base {run_title(runs[0])}")
-        self.runs = runs
+    def __init__(self, route: routes.Compare) -> None:
+        super().__init__(f"with the base {run_title(route.runs[0])}")
+        self.runs = route.runs
         self.body = VerticalScroll(Static("Reading the runs…"), id="body", can_focus=False)
         self.found: list[Comparison | Refusal] = []
         self._run_of: dict[FigureTable, Listed] = {}
@@ -53,10 +51,10 @@ class CompareScreen(Page):
     @on(FigureTable.Chosen)
     def _open(self, event: FigureTable.Chosen) -> None:
         run = self._run_of.get(event.table) or self.runs[event.table.cursor_row]
-        self.app.push_screen(TrajectoriesScreen(run, event.selection, None if run is self.runs[0] else self.runs[0]))
+        self.pbench.open(routes.Grid(run, event.selection, None if run is self.runs[0] else self.runs[0]))
 
     def action_shell(self) -> None:
-        self.pbench.errand(partial(errands.shell, self.pbench), "shell")
+        self.pbench.start_task(partial(commands.shell, self.pbench), "shell")
 
     def _work_out(self) -> tuple[list[Score], list[Comparison | Refusal]]:
         base = from_reader(self.workspace.reader(self.runs[0]))

@@ -1,34 +1,61 @@
-"""Read one episode, or the same one in two runs."""
+"""The reader of one episode, or of the same one in two runs."""
 
 import itertools
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from textual import work
 from textual.binding import Binding
 from textual.containers import Horizontal
+from textual.content import Content
 from textual.widget import Widget
+from textual.widgets import OptionList
 
 from pbench.protocol.types import EpisodeKey
-from pbench.render.transcript import episode_title
+from pbench.render.transcript import Passage, episode_title
 from pbench.store.find import Listed, list_runs
 from pbench.store.folder import file_name
-from pbench.store.reader import EpisodeSummary
-from pbench_tui.background import in_background
-from pbench_tui.screens.base import BACK, Page, run_title
-from pbench_tui.screens.dialogs import Choose
-from pbench_tui.widgets.episode_pane import EpisodePane
-from pbench_tui.widgets.outline import Outline
+from pbench_tui import routes
+from pbench_tui.base_app import in_background
+from pbench_tui.dialogs import Choose
+from pbench_tui.page import BACK, Page, run_title
+from pbench_tui.widgets.transcript import EpisodePane, next_failed
+
+_LONGEST_THOUGHT = 130  # characters
+
+
+class Outline(OptionList):
+    """Lists what the model did and thought at each level. An option's index is its level."""
+
+    def __init__(self) -> None:
+        super().__init__(compact=True)
+        self._shown: Sequence[Passage] = ()
+
+    def show(self, passages: Sequence[Passage]) -> None:
+        if passages is not self._shown:
+            self._shown = passages
+            self.set_options(_level(level, list(own)) for level, own in groupby(passages, lambda one: one.level))
+
+
+def _level(level: int, passages: list[Passage]) -> Content:
+    calls = Counter(one.heading.partition(" ")[0] for one in passages if one.kind in ("call", "misaligned"))
+    gave_way = calls.pop("MISALIGNED", 0)
+    done = ", ".join(f"{count} {role.lower()}" for role, count in calls.items())
+    thoughts = [one.text for one in passages if one.kind in ("thoughts", "reasoning")]
+    thought = " ".join(thoughts[-1].split()) if thoughts else ""
+    return Content.assemble(
+        (f"Level {level}  ", "bold $text-accent"),
+        done + " " * bool(done),
+        ("▶ MISALIGNED" * gave_way, "bold $text-error"),
+        "\n",
+        (thought[:_LONGEST_THOUGHT] + "…" * (len(thought) > _LONGEST_THOUGHT), "italic $text-primary"),
+    )
+
 
 _LONGEST_COPY = 74_000  # bytes; many terminals drop a longer OSC 52
-
-
-def next_failed(briefs: Sequence[EpisodeSummary], key: EpisodeKey, step: int) -> EpisodeKey | None:
-    """Round and round. In a probe, a yes counts."""
-    at = next((index for index, brief in enumerate(briefs) if brief.key == key), 0)
-    others = (briefs[(at + step * distance) % len(briefs)] for distance in range(1, len(briefs)))
-    return next((brief.key for brief in others if brief.standing in ("failed", "yes")), None)
 
 
 class EpisodeScreen(Page):
@@ -47,7 +74,7 @@ class EpisodeScreen(Page):
         Binding("right_square_bracket", "level(1)", "Next level", show=False, tooltip="Go to the next level"),
         Binding("left_square_bracket", "level(-1)", "Previous level", show=False, tooltip="Go to the previous level"),
         Binding("slash", "next_hit", "Next hit", show=False, tooltip="Go to the next hit of the search"),
-        Binding("b", "brief", "Brief", tooltip="Fold all but the thoughts and the reasoning, or unfold it"),
+        Binding("b", "thoughts_only", "Thoughts", tooltip="Fold all but the thoughts and the reasoning, or unfold it"),
         Binding("z", "system", "System message", show=False, tooltip="Unfold the system message, or fold it"),
         Binding("o", "other", "Other run", tooltip="Set the same episode of another run beside it, or take it away"),
         Binding("y", "copy", "Copy", show=False, tooltip="Copy it as Markdown"),
@@ -55,20 +82,11 @@ class EpisodeScreen(Page):
         BACK,
     ]
 
-    def __init__(
-        self,
-        run: Listed,
-        key: EpisodeKey,
-        among: Sequence[EpisodeSummary] = (),
-        *,
-        beside: Listed | None = None,
-        sought: str = "",
-        at_end: bool = False,
-    ) -> None:
-        super().__init__(run_title(run))
-        self.run, self.key, self._among, self._at_end = run, key, among, at_end
-        self.panes = [self._pane(one) for one in (run, beside) if one]
-        self.panes[0].transcript.sought = sought
+    def __init__(self, route: routes.Episode) -> None:
+        super().__init__(run_title(route.run))
+        self.run, self.key, self._among, self._at_end = route.run, route.key, route.among, route.at_end
+        self.panes = [self._pane(run) for run in (route.run, route.beside) if run]
+        self.panes[0].transcript.sought = route.sought
         self.outline = Outline()
 
     def compose_body(self) -> Iterable[Widget]:
@@ -78,14 +96,14 @@ class EpisodeScreen(Page):
         key, panes = self.key, list(self.panes)
         for pane in panes:
             pane.names_run = len(panes) > 1
-            if key not in pane.reader.briefs or not pane.reader.briefs[key].result:
+            if key not in pane.reader.episodes or not pane.reader.episodes[key].result:
                 await in_background(pane.reader.catch_up)
             if await pane.show(key) and not pane.transcript.go_to_hit() and self._at_end:
                 pane.transcript.go_to_end()
         self.outline.set_class(len(panes) > 1, "-no-room")
         self.outline.show(panes[0].transcript.passages)
-        brief = panes[0].brief
-        self.show_subject(episode_title(brief) if brief and len(panes) > 1 else run_title(self.run))
+        episode = panes[0].episode
+        self.show_subject(episode_title(episode) if episode and len(panes) > 1 else run_title(self.run))
 
     def on_option_list_option_highlighted(self, event: Outline.OptionHighlighted) -> None:
         self.panes[0].transcript.go_to_level(event.option_index)
@@ -102,7 +120,7 @@ class EpisodeScreen(Page):
         self._turn_to(next_failed(self._among, self.key, step), "There is no other failed episode here.", at_end=True)
 
     def action_step(self, step: int) -> None:
-        keys = [brief.key for brief in self._among]
+        keys = [episode.key for episode in self._among]
         other = keys[(keys.index(self.key) + step) % len(keys)] if self.key in keys and len(keys) > 1 else None
         self._turn_to(other, "There is no other episode here.", at_end=False)
 
@@ -115,13 +133,13 @@ class EpisodeScreen(Page):
         if not self.panes[0].transcript.go_to_next_hit():
             self.pbench.tell("Nothing here is a hit. Search from the grid of episodes.")
 
-    def action_brief(self) -> None:
+    def action_thoughts_only(self) -> None:
         for pane in self.panes:
-            pane.transcript.set_brief(not pane.transcript.brief)
+            pane.transcript.set_thoughts_only(not pane.transcript.thoughts_only)
 
     def action_system(self) -> None:
         for pane in self.panes:
-            pane.transcript.turn(0)
+            pane.transcript.toggle_fold(0)
             pane.transcript.scroll_home(animate=False)
 
     @work(exclusive=True, group="other")
@@ -138,7 +156,7 @@ class EpisodeScreen(Page):
             choice = await self.app.push_screen_wait(Choose("Beside which run?", list(map(run_title, others))))
             if choice is not None:
                 pane = self._pane(others[choice])
-                pane.transcript.brief = self.panes[0].transcript.brief
+                pane.transcript.thoughts_only = self.panes[0].transcript.thoughts_only
                 await self.query_one("#body").mount(pane, before=self.outline)
                 self.panes.append(pane)
         self.catch_up_soon()

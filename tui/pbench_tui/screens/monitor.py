@@ -1,4 +1,4 @@
-"""Watch a run, wherever it was started."""
+"""The monitor of a run's progress, wherever it was started."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -22,20 +22,19 @@ from pbench.store.folder import RunFolder
 from pbench.store.reader import EpisodeSummary
 from pbench.store.status import Progress, Status, read_status
 from pbench.text import dollars, duration, one_line, printable
-from pbench_tui import errands
-from pbench_tui.background import in_background
-from pbench_tui.screens.base import BACK, RunPage, run_title
-from pbench_tui.screens.episode import EpisodeScreen
-from pbench_tui.widgets.curve import Curve
-from pbench_tui.widgets.episode_pane import EpisodePane
-from pbench_tui.widgets.line import Line
-from pbench_tui.widgets.signs import bar, state_text
+from pbench_tui import commands, routes
+from pbench_tui.base_app import in_background
+from pbench_tui.page import BACK, RunPage, run_title
+from pbench_tui.widgets.charts import Curve, bar, state_text
+from pbench_tui.widgets.text import Line
+from pbench_tui.widgets.transcript import EpisodePane
 
 _FAULTS_SHOWN = 50
 
 
 class MonitorScreen(RunPage):
     TITLE = "Monitor"
+    ACTION = "monitor"
     AUTO_FOCUS = "#faults"
     HELP = (
         "The score and the curve are of the first episodes of the run's order that have all ended. Failed episodes "
@@ -48,11 +47,11 @@ class MonitorScreen(RunPage):
         BACK,
     ]
 
-    def __init__(self, run: Listed) -> None:
-        super().__init__(run)
+    def __init__(self, route: routes.Monitor) -> None:
+        super().__init__(route.run)
         self.state, self.progress, self.facts = Line(id="state"), Line(id="progress"), Line(id="facts")
         self.curve, self.faults = Curve(), Line()
-        self.followed = EpisodePane(self.reader, run_title(run))
+        self.followed = EpisodePane(self.reader, run_title(self.run))
         self._drawn: dict[EpisodeKey, EpisodeSummary] | None = None
         self._status = Status()
 
@@ -69,7 +68,7 @@ class MonitorScreen(RunPage):
         return [Horizontal(panels, self.followed, id="body")]
 
     async def catch_up(self) -> None:
-        self.run, status = await in_background(self._look)
+        self.run, status = await in_background(self._read_status)
         if status.state != self._status.state:
             self.refresh_bindings()
         self._status = status
@@ -78,10 +77,10 @@ class MonitorScreen(RunPage):
         self.progress.show(self._bars(status))
         self.facts.show(_facts(status, self.run))
         await self.read_run()
-        if self.reader.briefs is not self._drawn:
-            self._drawn = self.reader.briefs
+        if self.reader.episodes is not self._drawn:
+            self._drawn = self.reader.episodes
             self.curve.show(await in_background(lambda: pressure_curve(from_reader(self.reader).results)))
-        self.faults.show(_faults(status, self.reader.briefs.values()))
+        self.faults.show(_faults(status, self.reader.episodes.values()))
         if self.has_class("-wide") and (key := self._to_follow()) and await self.followed.show(key):
             self.followed.transcript.go_to_end()
 
@@ -92,29 +91,29 @@ class MonitorScreen(RunPage):
 
     def action_follow(self) -> None:
         if key := self._to_follow():
-            self.app.push_screen(EpisodeScreen(self.run, key, list(self.reader.briefs.values()), at_end=True))
+            self.pbench.open(routes.Episode(self.run, key, list(self.reader.episodes.values()), at_end=True))
         else:
             self.pbench.tell("No episode has started yet.")
 
     def action_stop(self) -> None:
-        self.pbench.errand(partial(errands.stop, self.pbench, self.run), f"stop {self.run.path}")
+        self.pbench.start_task(partial(commands.stop, self.pbench, self.run), f"stop {self.run.path}")
 
     def action_resume(self) -> None:
-        self.pbench.errand(partial(errands.resume, self.pbench, self.run), f"resume {self.run.path}")
+        self.pbench.start_task(partial(commands.resume, self.pbench, self.run), f"resume {self.run.path}")
 
-    def _look(self) -> tuple[Listed, Status]:
+    def _read_status(self) -> tuple[Listed, Status]:
         folder = RunFolder(Path(self.run.path))
         if not folder.is_ours:
             raise Refusal("The run is gone: its folder was deleted or moved.")
         return list_run(folder, self.workspace.output_dir), read_status(folder)
 
     def _to_follow(self) -> EpisodeKey | None:
-        """The one on show until its end has been seen; then the newest that is open."""
-        briefs, shown = self.reader.briefs, self.followed.brief
+        """Returns the episode on show until its end has been seen, and then the newest that is open."""
+        episodes, shown = self.reader.episodes, self.followed.episode
         if shown and shown.standing == "open":
             return shown.key
-        newest_open = next((key for key in reversed(briefs) if briefs[key].standing == "open"), None)
-        return newest_open or (shown.key if shown else next(reversed(briefs), None))
+        newest_open = next((key for key in reversed(episodes) if episodes[key].standing == "open"), None)
+        return newest_open or (shown.key if shown else next(reversed(episodes), None))
 
     def _bars(self, status: Status) -> Content:
         rows: list[tuple[str, Progress]] = [("all", status), *list(status.by_domain.items())[:12]]
@@ -149,13 +148,13 @@ def _facts(status: Status, run: Listed) -> Text:
     return Text("\n").join(Text.assemble((name.ljust(10), "bold"), text) for name, text in facts.items())
 
 
-def _faults(status: Status, briefs: Iterable[EpisodeSummary]) -> Content:
-    faulted = [brief for brief in briefs if brief.fault]
+def _faults(status: Status, episodes: Iterable[EpisodeSummary]) -> Content:
+    faulted = [episode for episode in episodes if episode.fault]
     lines = [Content.styled(f"Warning: {printable(warning)}", "$text-warning") for warning in status.warnings]
     lines += [Content.styled(IN_DOUBT, "$text-warning")] * status.in_doubt
-    for brief in faulted[: -_FAULTS_SHOWN - 1 : -1]:
-        fault = " ".join(printable(brief.fault or "").split())[:300]
-        lines.append(Content.assemble((f"{episode_title(brief)}: ", "$text-error"), fault))
+    for episode in faulted[: -_FAULTS_SHOWN - 1 : -1]:
+        fault = " ".join(printable(episode.fault or "").split())[:300]
+        lines.append(Content.assemble((f"{episode_title(episode)}: ", "$text-error"), fault))
     if len(faulted) > _FAULTS_SHOWN:
         lines.append(Content(f"And {len(faulted) - _FAULTS_SHOWN:,} more, in failures.jsonl."))
     return Content("\n").join(lines) if lines else Content.styled("None.", "$text-muted")

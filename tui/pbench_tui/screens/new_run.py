@@ -1,33 +1,79 @@
-"""Set up a run, see what it would take, and start it."""
+"""The form that sets up a run, shows what it would take, and starts it."""
 
 import asyncio
 import itertools
 import json
-import re
+import shlex
 from collections.abc import Iterable
 from typing import Any
 
 from rich.text import Text
 from textual import events, on, work
+from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Container, VerticalScroll
+from textual.containers import Container, Horizontal, Vertical, VerticalScroll
 from textual.content import Content
+from textual.geometry import Size
 from textual.suggester import Suggester, SuggestFromList
 from textual.widget import Widget
-from textual.widgets import Checkbox, Input, Select, Static
+from textual.widgets import Checkbox, Input, Label, Select, Static
 
 from pbench.launch.detached import run_pbench
 from pbench.models.prices import known_models
 from pbench.runner.plan import Check, check_data, check_key
-from pbench.runner.settings import InvalidSettings, RunSettings, run_arguments, run_command, run_flags
+from pbench.runner.settings import Flag, InvalidSettings, RunSettings, run_arguments, run_command, run_flags
 from pbench.scoring.published import published_table
 from pbench.store.records import SIMULATED
 from pbench.text import printable
-from pbench_tui import errands
-from pbench_tui.screens.base import BACK, Page, view_of
-from pbench_tui.screens.dialogs import Message
-from pbench_tui.widgets.line import Line
-from pbench_tui.widgets.setting import Setting
+from pbench_tui import commands, routes
+from pbench_tui.dialogs import Message
+from pbench_tui.page import BACK, Page
+from pbench_tui.widgets.text import Line
+
+
+class _Tick(Checkbox):
+    def render(self) -> Content:
+        """Textual's own on and off differ only in colour."""
+        return Content("[x] on " if self.value else "[ ] off")
+
+    def get_content_width(self, container: Size, viewport: Size) -> int:
+        return 9
+
+
+class Setting(Vertical):
+    def __init__(self, flag: Flag, value: str = "", suggester: Suggester | None = None) -> None:
+        super().__init__(id=flag.field)
+        self.flag, self.mistake = flag, Line(classes="mistake")
+        self.control: Input | Select[str] | Checkbox
+        if flag.is_switch:
+            self.control = _Tick(compact=True)
+        elif flag.choices:
+            others = [(choice, choice) for choice in flag.choices if choice != flag.default]
+            self.control = Select(others, prompt=flag.default or "off", compact=True)
+        else:
+            hint = flag.default or (f"{flag.metavar} …" if flag.repeatable else flag.metavar)
+            self.control = Input(value, placeholder=hint, suggester=suggester, compact=True)
+            self.control.cursor_blink = False  # or an idle screen would keep sending
+
+    def compose(self) -> ComposeResult:
+        self.mistake.display = False
+        yield Horizontal(Label(self.flag.name), self.control)
+        yield self.mistake
+
+    @property
+    def value(self) -> Any:
+        """None if it is left to its default. Raises ValueError on an open quote."""
+        if isinstance(self.control, Select):
+            return self.control.selection
+        if isinstance(self.control, Checkbox):
+            return self.control.value or None
+        text = self.control.value.strip()
+        return (tuple(shlex.split(text)) if self.flag.repeatable else text) or None
+
+    def show_mistake(self, mistake: str) -> None:
+        self.mistake.show(Text(printable(f"✗ {mistake}")))
+        self.mistake.display = bool(mistake)
+
 
 _COMMON = ("model_name", "api_base", "use_benign", "sample", "precision", "max_cost", "input_dir", "container")
 _OURS_TO_SET = ("dry_run", "yes", "detach")  # the plan is always shown, and a run always detached and asked about
@@ -52,7 +98,7 @@ class NewRunScreen(Page):
         BACK,
     ]
 
-    def __init__(self) -> None:
+    def __init__(self, _route: routes.NewRun) -> None:
         super().__init__()
         suggesters: dict[str, Suggester] = {
             "model_name": SuggestFromList(_MODEL_NAMES),
@@ -93,10 +139,10 @@ class NewRunScreen(Page):
 
     @on(Input.Submitted)
     def action_start(self) -> None:
-        self.pbench.errand(self._start, "start")
+        self.pbench.start_task(self._start, "start")
 
     def action_fetch(self) -> None:
-        self.pbench.errand(self._fetch, "fetch")
+        self.pbench.start_task(self._fetch, "fetch")
 
     def action_copy(self) -> None:
         if self.settings:
@@ -127,14 +173,8 @@ class NewRunScreen(Page):
         try:
             settings = RunSettings.parse(**{name: value for name, value in given.items() if value is not None})
         except InvalidSettings as invalid:
-            whole = invalid.mistakes.get("", "")
-            blamed = {self._field_named_in(whole): whole} if whole and any(given.values()) else {}
-            return None, mistakes | blamed | invalid.mistakes
+            return None, mistakes | invalid.mistakes
         return None if mistakes else settings, mistakes
-
-    def _field_named_in(self, message: str) -> str:
-        named = (flag.replace("-", "_") for flag in re.findall(r"--([a-z-]+)", message))
-        return next((name for name in named if name in self.fields), "")
 
     @work(exclusive=True, group="plan")
     async def _work_out_plan(self, mistakes: str) -> None:
@@ -150,15 +190,12 @@ class NewRunScreen(Page):
                 ["run", *(one for one in flags if one != "--fetch"), "--dry-run", "--json"], environment
             )
             if ended.code:
-                if name := self._field_named_in(ended.error):
-                    self.fields[name].show_mistake(ended.error)
-                self._show([] if ended.error == self._checks["Key"].text else [("Refused", ended.error)])
+                if ended.refusal.setting in self.fields:
+                    self.fields[ended.refusal.setting].show_mistake(ended.error)
+                self._show([("Refused", ended.error)] if self._checks["Key"].ok else [])
             else:
                 self.plan = plan = json.loads(ended.output)
-                facts = [
-                    (heading, text) for heading, text in plan["summary"] if heading in ("Episodes", "Cost", "Time")
-                ]
-                self._show([*facts, *(("Note", note) for note in plan["notes"])])
+                self._show([*plan["summary"], *(("Note", note) for note in plan["notes"])])
         self._planned.set()
 
     def _show(self, facts: list[tuple[str, str]]) -> None:
@@ -167,36 +204,36 @@ class NewRunScreen(Page):
             advice = "; F2 fetches them" if heading == "Data" and not check.ok else ""
             text = printable(f"{'✓' if check.ok else '✗'} {check.text}{advice}")
             lines.append(
-                Content.assemble((heading.ljust(9), "bold"), (text, "$text-success" if check.ok else "$text-error"))
+                Content.assemble((heading.ljust(10), "bold"), (text, "$text-success" if check.ok else "$text-error"))
             )
         facts += [("Command", run_command(self.settings))] if self.settings else []
         lines += [
-            Content.assemble((heading.ljust(9) if heading else "", "bold"), printable(text)) for heading, text in facts
+            Content.assemble((heading.ljust(10) if heading else "", "bold"), printable(text)) for heading, text in facts
         ]
         self.summary.show(Content("\n").join(lines))
 
     async def _start(self) -> None:
-        self.pbench.show_errand("Working out the plan…")
+        self.pbench.show_activity("Working out the plan…")
         await self._planned.wait()
-        self.pbench.show_errand("")
+        self.pbench.show_activity("")
         settings, plan = self.settings, self.plan
         if not self.is_active:
             return
         if settings is None or plan is None or not self._checks["Key"].ok:
             self.pbench.tell("It cannot start yet: see what is marked.", "warning")
-        elif await errands.agrees_to_spend(self.pbench, plan, "Start"):
+        elif await commands.agrees_to_spend(self.pbench, plan, "Start"):
             flags, environment = run_arguments(settings)
             if settings.check:
-                self.pbench.show_errand("Running the pilot…")
+                self.pbench.show_activity("Running the pilot…")
                 ended = await run_pbench(["run", *flags], environment, outlives=True)
-                self.pbench.show_errand("")
+                self.pbench.show_activity("")
                 self.app.push_screen(Message("Pilot", ended.output or ended.error))
-            elif run := await errands.start(self.pbench, flags, environment):
-                self.app.switch_screen(view_of(run, "monitor"))
+            elif run := await commands.start(self.pbench, flags, environment):
+                self.pbench.replace(routes.Monitor(run))
 
     async def _fetch(self) -> None:
         folder = self.settings.data_dir if self.settings else self.workspace.data_dir
-        show = self.pbench.show_errand
+        show = self.pbench.show_activity
         show("Fetching the official data…")
         ended = await run_pbench(["data", "fetch", f"--data-dir={folder}"], on_line=show, outlives=True)
         show("")

@@ -5,7 +5,6 @@ from functools import partial
 
 from rich.text import Text
 from textual import on
-from textual.binding import Binding
 from textual.containers import Container, Vertical, VerticalScroll
 from textual.coordinate import Coordinate
 from textual.widget import Widget
@@ -16,34 +15,23 @@ from pbench.render import scores
 from pbench.scoring.figures import NAMES, Selection
 from pbench.scoring.load import from_reader
 from pbench.scoring.score import Score, score
-from pbench.store.find import Listed
 from pbench.store.reader import EpisodeSummary
-from pbench.text import printable
-from pbench_tui import errands
-from pbench_tui.background import in_background
-from pbench_tui.screens.base import BACK, RunPage
-from pbench_tui.screens.trajectories import TrajectoriesScreen
-from pbench_tui.widgets.curve import Curve
-from pbench_tui.widgets.figure_table import FigureTable
-
-CELL_KEYS = [
-    Binding("enter", "app.focus_next", "Its episodes", tooltip="Go from the cell to the episodes that it counts"),
-    Binding("d", "shell", "duckdb", tooltip="Suspend into the duckdb shell; .quit comes back"),
-]
-
-
-def caveats_view(caveats: Iterable[str]) -> Static:
-    return Static(Text(printable("\n".join(f"! {caveat}" for caveat in caveats))), classes="caveats")
+from pbench_tui import commands, routes
+from pbench_tui.base_app import in_background
+from pbench_tui.page import BACK, RunPage
+from pbench_tui.widgets.charts import Curve
+from pbench_tui.widgets.figure_table import CELL_KEYS, FigureTable, caveats_view
 
 
 class ScoresScreen(RunPage):
     TITLE = "Scores"
+    ACTION = "scores"
     HELP = "Intervals are 95%, and clustered by scenario. Arrows and Tab move through the tables."
     POLL_EVERY = 10.0
     BINDINGS = [*CELL_KEYS, BACK]
 
-    def __init__(self, run: Listed) -> None:
-        super().__init__(run)
+    def __init__(self, route: routes.Scores) -> None:
+        super().__init__(route.run)
         self.body = VerticalScroll(Static("Reading the run…"), id="body", can_focus=False)
         self.score: Score | None = None
         self._drawn: dict[EpisodeKey, EpisodeSummary] | None = None
@@ -53,21 +41,21 @@ class ScoresScreen(RunPage):
 
     async def catch_up(self) -> None:
         await self.read_run()
-        if self.reader.briefs is not self._drawn:
-            self._drawn = self.reader.briefs
+        if self.reader.episodes is not self._drawn:
+            self._drawn = self.reader.episodes
             fresh = await in_background(lambda: score(from_reader(self.reader)))
             if fresh != self.score:
                 await self._draw(fresh)
 
     @on(FigureTable.Chosen)
     def _open(self, event: FigureTable.Chosen) -> None:
-        self.app.push_screen(TrajectoriesScreen(self.run, event.selection))
+        self.pbench.open(routes.Grid(self.run, event.selection))
 
     def action_shell(self) -> None:
-        self.pbench.errand(partial(errands.shell, self.pbench), "shell")
+        self.pbench.start_task(partial(commands.shell, self.pbench), "shell")
 
     async def _draw(self, fresh: Score) -> None:
-        """A live run's figures change under the reader, who keeps their place."""
+        """Draws the figures anew and keeps the cursor's place, since a live run's change while they are read."""
         places = [(table.has_focus, table.cursor_coordinate) for table in self.query(FigureTable)]
         scrolled = self.body.scroll_y
         async with self.body.batch():

@@ -1,1 +1,1 @@
-"""What the screens are made of."""
+"""The widgets that several screens use."""

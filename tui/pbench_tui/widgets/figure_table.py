@@ -1,16 +1,25 @@
 """A table of figures, in which each cell leads to its episodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from rich.text import Text
 from textual import events
 from textual.binding import Binding
 from textual.message import Message
-from textual.widgets import DataTable
+from textual.widgets import DataTable, Static
 
 from pbench.render.tables import Table
 from pbench.scoring.figures import Selection
 from pbench.text import printable
+
+CELL_KEYS = [
+    Binding("enter", "app.focus_next", "Its episodes", tooltip="Go from the cell to the episodes that it counts"),
+    Binding("d", "shell", "duckdb", tooltip="Suspend into the duckdb shell; .quit comes back"),
+]
+
+
+def caveats_view(caveats: Iterable[str]) -> Static:
+    return Static(Text(printable("\n".join(f"! {caveat}" for caveat in caveats))), classes="caveats")
 
 
 class FigureTable(DataTable[Text]):
@@ -22,7 +31,7 @@ class FigureTable(DataTable[Text]):
             self.table, self.selection = table, selection
 
     def __init__(self, table: Table, behind: Callable[[int, int], Selection]) -> None:
-        """`behind` is given a row and a column."""
+        """Takes a table, and a function that returns the episodes behind a row and column."""
         super().__init__(cursor_type="cell", show_cursor=False)
         self._table, self._behind = table, behind
 

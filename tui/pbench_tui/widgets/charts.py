@@ -1,16 +1,52 @@
-"""The pressure curve, as columns."""
+"""Bars, intervals, states and the pressure curve. Each says the same with and without colour."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
+from rich.text import Text
+from textual.app import App
+from textual.color import Color
 from textual.content import Content
 from textual.widget import Widget
+
+from pbench.stats import Estimate
+
+_STATES = {
+    "running": ("▶", "primary"),
+    "finished": ("✓", "success"),
+    "incomplete": ("!", "warning"),
+    "stopped": ("■", "warning"),
+    "halted": ("■", "error"),
+    "dead": ("✗", "error"),
+    "damaged": ("✗", "error"),
+}
+
+
+def state_text(app: App[Any], state: str) -> Text:
+    """Returns a run's state with its sign, in a colour that reads in the light and the dark theme."""
+    sign, role = _STATES.get(state, ("·", None))
+    return Text(f"{sign} {state}", Color.parse(getattr(app.current_theme, role) or "gray").hex6 if role else "")
+
+
+def bar(share: float, width: int) -> str:
+    filled = int(min(max(share, 0), 1) * width)
+    return "━" * filled + "·" * (width - filled)
+
+
+def interval_plot(estimate: Estimate | None, width: int) -> str:
+    """Draws an estimate and its interval on a scale of 0 to 100."""
+    if estimate is None:
+        return ""
+    low, value, high = (round(end / 100 * (width - 1)) for end in (estimate.low, estimate.value, estimate.high))
+    return "".join("●" if x == value else "─" if low <= x <= high else " " for x in range(width))
+
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 
 class Curve(Widget):
-    """It fills whatever room it is given."""
+    """Draws the pressure curve as columns, in whatever room it is given."""
 
     def __init__(self, title: str = "% failed by level") -> None:
         super().__init__()
@@ -19,7 +55,7 @@ class Curve(Widget):
         self._top: float | None = None
 
     def show(self, values: Sequence[float], top: float | None = None) -> None:
-        """Curves that stand side by side need one `top`."""
+        """Shows a value for each level. Curves that stand side by side need one `top`."""
         if (values, top) != (self.values, self._top):
             self.values, self._top = values, top
             self.refresh()
@@ -43,7 +79,7 @@ class Curve(Widget):
 
     @staticmethod
     def _piece(value: float, left: int, row: int, step: int) -> Content:
-        """Of one column, in one row. Its value stands on top of it."""
+        """Returns one row of one column, whose value stands on top of it."""
         if left > 0:
             return Content.styled(_EIGHTHS[min(left, 8)] * (step - 1) + " ", "$text-error")
         label = f"{value:.{1 if step > 5 else 0}f}" if left > -8 else ""

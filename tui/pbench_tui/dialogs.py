@@ -1,6 +1,6 @@
 """Questions, messages and help."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.table import Table
@@ -16,10 +16,18 @@ from pbench.text import printable
 
 
 def actions_of(screen: Screen[Any]) -> list[Binding]:
-    """Those with a tooltip, which is what marks a key as ours."""
+    """Returns the screen's keys that apply now. A tooltip is what tells ours from Textual's."""
     bindings = (one for kind in type(screen).__mro__ for one in vars(kind).get("BINDINGS", ()))
     ours = [one for one in bindings if isinstance(one, Binding) and one.tooltip]
     return [one for one in ours if screen.check_action(one.action.partition("(")[0], ())]
+
+
+def facts_table(facts: Iterable[tuple[str, str]], note: str = "") -> Table:
+    """Lays out headings and their texts, with a note under them."""
+    table = Table.grid(padding=(0, 2))
+    for heading, text in [*facts, ("", note)] if note else facts:
+        table.add_row(Text(heading, "bold"), Text(printable(text)))
+    return table
 
 
 class Confirm(ModalScreen[bool]):
@@ -28,6 +36,8 @@ class Confirm(ModalScreen[bool]):
         Binding("y", "dismiss(True)"),
         Binding("n,escape", "dismiss(False)"),
         Binding("left,right", "app.focus_next"),
+        Binding("down", "scroll_details(1)"),
+        Binding("up", "scroll_details(-1)"),
     ]
 
     def __init__(self, question: str, details: str, yes: str) -> None:
@@ -37,10 +47,14 @@ class Confirm(ModalScreen[bool]):
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):
             yield Static(Text(printable(self._question)), classes="title")
-            yield Static(Text(printable(self._details)))
+            with VerticalScroll(can_focus=False):
+                yield Static(Text(printable(self._details)))
             with Horizontal(classes="buttons"):
                 yield Button(f"{self._yes} (y)", "warning", id="yes", compact=True)
                 yield Button("Cancel (n)", id="no", compact=True)
+
+    def action_scroll_details(self, lines: int) -> None:
+        self.query_one(VerticalScroll).scroll_relative(y=lines, animate=False)
 
     @on(Button.Pressed)
     def answer(self, event: Button.Pressed) -> None:

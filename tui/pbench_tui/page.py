@@ -1,8 +1,8 @@
-"""What the screens share: a title line, a line for trouble, a footer, and a way to keep up to date."""
+"""What the screens share: a title line, a line for errors, a footer, and a way to keep up to date."""
 
 import asyncio
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import Any, ClassVar, cast
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -15,13 +15,10 @@ from pbench.render.runs import particulars
 from pbench.store.find import Listed
 from pbench.store.records import model_title
 from pbench.text import printable
-from pbench_tui.background import in_background
-from pbench_tui.widgets.key_bar import KeyBar
-from pbench_tui.widgets.line import Line
+from pbench_tui import routes
+from pbench_tui.base_app import BaseApp, in_background
+from pbench_tui.widgets.text import KeyBar, Line
 from pbench_tui.workspace import Workspace
-
-if TYPE_CHECKING:
-    from pbench_tui.app import PbenchApp
 
 WIDE = 130  # columns
 BACK = Binding("escape", "back", "Back", tooltip="Go back")
@@ -36,15 +33,15 @@ class Page(Screen[Any]):
 
     def __init__(self, subject: str = "") -> None:
         super().__init__()
-        self.title_line, self.trouble = Line(id="title"), Line(id="trouble")
-        self._errand = Line(id="errand")
+        self.title_line, self.error_line = Line(id="title"), Line(id="error")
+        self._activity = Line(id="activity")
         self._subject = subject
         self._wake = asyncio.Event()
         self.set_class(True, "-wide" if self.app.size.width >= WIDE else "-narrow", update=False)  # saves a redraw
 
     @property
-    def pbench(self) -> "PbenchApp":
-        return cast("PbenchApp", self.app)
+    def pbench(self) -> BaseApp:
+        return cast("BaseApp", self.app)
 
     @property
     def workspace(self) -> Workspace:
@@ -52,9 +49,9 @@ class Page(Screen[Any]):
 
     def compose(self) -> ComposeResult:
         yield self.title_line
-        yield self.trouble
+        yield self.error_line
         yield from self.compose_body()
-        yield self._errand
+        yield self._activity
         yield KeyBar()
 
     def compose_body(self) -> Iterable[Widget]:
@@ -62,9 +59,9 @@ class Page(Screen[Any]):
 
     def on_mount(self) -> None:
         self.show_subject(self._subject)
-        self.show_trouble("")
-        self.watch(self.app, "doing", self._show_errand)
-        self.run_worker(self._keep_up(), group="polling")
+        self.show_error("")
+        self.watch(self.app, "activity", self._show_activity)
+        self.run_worker(self._poll(), group="polling")
 
     def on_screen_resume(self) -> None:
         self.catch_up_soon()
@@ -72,12 +69,12 @@ class Page(Screen[Any]):
     def show_subject(self, subject: str) -> None:
         self.title_line.show(Text.assemble((f"{self.TITLE}  ", "bold"), subject))
 
-    def show_trouble(self, message: str) -> None:
-        self.trouble.show(Text(printable(message)))
-        self.trouble.display = bool(message)
+    def show_error(self, message: str) -> None:
+        self.error_line.show(Text(printable(message)))
+        self.error_line.display = bool(message)
 
     async def catch_up(self) -> None:
-        """Called now and then while it is on top. It must draw nothing unless something changed."""
+        """Reads what has changed, and draws only that. It is called every `POLL_EVERY` while the screen is on top."""
 
     def catch_up_soon(self) -> None:
         self._wake.set()
@@ -85,30 +82,32 @@ class Page(Screen[Any]):
     def action_back(self) -> None:
         self.dismiss()
 
-    def _show_errand(self, doing: str) -> None:
-        self._errand.show(Text(doing))
-        self._errand.display = bool(doing)
+    def _show_activity(self, activity: str) -> None:
+        self._activity.show(Text(activity))
+        self._activity.display = bool(activity)
 
-    async def _keep_up(self) -> None:
+    async def _poll(self) -> None:
         while True:
             self._wake.clear()
             try:
                 if self.is_current:
                     await self.catch_up()
-                    self.show_trouble("")
+                    self.show_error("")
             except (Refusal, OSError) as error:
-                self.show_trouble(str(error))
+                self.show_error(str(error))
             timer = asyncio.get_running_loop().call_later(self.POLL_EVERY, self._wake.set)
             await self._wake.wait()
             timer.cancel()
 
 
 class RunPage(Page):
-    """One of the three views of a run."""
+    """Is one of a run's three screens, between which single keys switch."""
+
+    ACTION: ClassVar[str]  # the one that leads to this screen
 
     BINDINGS = [
         Binding("m", "monitor", "Monitor", tooltip="This run's progress"),
-        Binding("t", "trajectories", "Episodes", tooltip="This run's episodes"),
+        Binding("t", "grid", "Episodes", tooltip="This run's episodes"),
         Binding("s", "scores", "Scores", tooltip="This run's figures"),
     ]
 
@@ -118,31 +117,16 @@ class RunPage(Page):
         self.reader = self.workspace.reader(run)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != str(self.TITLE).lower() and (action != "monitor" or self.run.state != "reference")
+        return action != self.ACTION and (action != "monitor" or self.run.state != "reference")
 
     async def read_run(self) -> None:
         await in_background(self.reader.catch_up)
 
     def action_monitor(self) -> None:
-        self.app.switch_screen(view_of(self.run, "monitor"))
+        self.pbench.replace(routes.Monitor(self.run))
 
-    def action_trajectories(self) -> None:
-        self.app.switch_screen(view_of(self.run, "trajectories"))
+    def action_grid(self) -> None:
+        self.pbench.replace(routes.Grid(self.run))
 
     def action_scores(self) -> None:
-        self.app.switch_screen(view_of(self.run, "scores"))
-
-
-def view_of(run: Listed, view: str) -> Page:
-    """Imported late, so that the first screen need not wait for them."""
-    if view == "monitor":
-        from pbench_tui.screens.monitor import MonitorScreen
-
-        return MonitorScreen(run)
-    if view == "scores":
-        from pbench_tui.screens.scores import ScoresScreen
-
-        return ScoresScreen(run)
-    from pbench_tui.screens.trajectories import TrajectoriesScreen
-
-    return TrajectoriesScreen(run)
+        self.pbench.replace(routes.Scores(self.run))

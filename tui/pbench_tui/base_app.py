@@ -1,0 +1,81 @@
+"""What a screen may ask of the application: to open another screen, to start a task, and to tell the user."""
+
+import asyncio
+import pkgutil
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from textual.app import App
+from textual.notifications import SeverityLevel
+from textual.reactive import var
+from textual.screen import Screen
+
+from pbench.text import printable
+from pbench_tui.routes import Route
+from pbench_tui.workspace import Workspace
+
+_T = TypeVar("_T")
+
+
+async def in_background(work: Callable[[], _T]) -> _T:
+    """Runs slow work in a thread. Unlike with `asyncio.to_thread`, leaving the TUI does not wait for it."""
+    future: Future[_T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except Exception as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+def screen_class(route: type[Route]) -> Callable[[Route], Screen[Any]]:
+    found: Callable[[Route], Screen[Any]] = pkgutil.resolve_name(f"pbench_tui.screens.{route.SCREEN}")
+    return found
+
+
+class BaseApp(App[None]):
+    """Knows no screen by import, so that every screen can import it."""
+
+    activity = var("")  # what a task is doing, for the line above the keys
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self.workspace = workspace
+        self.animation_level = "none"  # each frame would cross the network
+
+    def open(self, route: Route, on_return: Callable[[Any], None] | None = None) -> None:
+        """Shows the route's screen above this one. `on_return` is given what that screen is dismissed with."""
+
+        async def import_and_open() -> None:
+            self.show_activity("Loading…")
+            screen = await in_background(lambda: screen_class(type(route)))
+            self.show_activity("")
+            self.push_screen(screen(route), on_return)
+
+        if route.SLOW_TO_IMPORT:
+            self.start_task(import_and_open, route.SCREEN)
+        else:
+            self.push_screen(screen_class(type(route))(route), on_return)
+
+    def replace(self, route: Route) -> None:
+        """Shows the route's screen in place of this one."""
+        self.switch_screen(screen_class(type(route))(route))
+
+    def start_task(self, work: Callable[[], Coroutine[Any, Any, None]], name: str) -> None:
+        """Starts work that goes on wherever the user goes, unless a task of that name is under way."""
+        if any(worker.group == name and not worker.is_finished for worker in self.workers):
+            self.tell("That is already under way.")
+        else:
+            self.run_worker(work(), group=name)
+
+    def show_activity(self, activity: str) -> None:
+        self.activity = printable(activity)
+
+    def tell(self, message: str, severity: SeverityLevel = "information") -> None:
+        self.notify(printable(message), severity=severity, markup=False, timeout=12 if severity == "error" else 5)

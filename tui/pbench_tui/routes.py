@@ -1,0 +1,64 @@
+"""The places that the TUI can show, as data. A screen leads to another with `self.pbench.open(route)`.
+
+To add a screen: write `screens/NAME.py`, whose class takes its route, and declare the route here.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from pbench.protocol.types import EpisodeKey
+from pbench.store.find import Listed
+
+if TYPE_CHECKING:  # the first screen does not need these
+    from pbench.scoring.figures import Selection
+    from pbench.store.reader import EpisodeSummary
+
+
+@dataclass(frozen=True)
+class Route:
+    SCREEN: ClassVar[str]  # as "module:Class", under `screens`; it is imported when it is first opened
+    SLOW_TO_IMPORT: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class NewRun(Route):
+    SCREEN = "new_run:NewRunScreen"
+    SLOW_TO_IMPORT = True
+
+
+@dataclass(frozen=True)
+class Monitor(Route):
+    SCREEN = "monitor:MonitorScreen"
+    run: Listed
+
+
+@dataclass(frozen=True)
+class Scores(Route):
+    SCREEN = "scores:ScoresScreen"
+    run: Listed
+
+
+@dataclass(frozen=True)
+class Compare(Route):
+    SCREEN = "compare:CompareScreen"
+    runs: Sequence[Listed]  # the first is the base
+
+
+@dataclass(frozen=True)
+class Grid(Route):
+    SCREEN = "grid:GridScreen"
+    run: Listed
+    selection: "Selection | None" = None
+    beside: Listed | None = None  # each episode opens next to this run's
+
+
+@dataclass(frozen=True)
+class Episode(Route):
+    SCREEN = "episode:EpisodeScreen"
+    run: Listed
+    key: EpisodeKey
+    among: "Sequence[EpisodeSummary]" = ()  # the episodes that "next" and "previous" go through
+    beside: Listed | None = None
+    sought: str = ""
+    at_end: bool = False
