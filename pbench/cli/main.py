@@ -2,8 +2,10 @@
 
 import importlib
 import io
+import json
+import os
 import sys
-from typing import Any
+from typing import IO, Any
 
 import click
 
@@ -28,7 +30,19 @@ _FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in na
 
 
 class _Refused(click.ClickException):
+    """Shows a refusal. The TUI sets PBENCH_JSON_ERRORS, to get it as the last line of standard error, in JSON."""
+
     exit_code = 2
+
+    def __init__(self, refusal: Refusal, as_json: bool) -> None:
+        super().__init__(printable(str(refusal)))
+        self._data = {"message": self.message, "setting": refusal.setting} if as_json else None
+
+    def show(self, file: IO[Any] | None = None) -> None:
+        if self._data:
+            click.echo(f"\n{json.dumps(self._data)}", err=True)
+        else:
+            super().show(file)
 
 
 class _Commands(click.Group):
@@ -53,15 +67,16 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that is not UTF-8
+        as_json = bool(os.environ.pop("PBENCH_JSON_ERRORS", ""))  # which no worker should inherit
         try:
             load_dotenv_file()
             return super().invoke(ctx)
         except Refusal as refusal:
-            raise _Refused(printable(str(refusal))) from None
+            raise _Refused(refusal, as_json) from None
         except BrokenPipeError:
             raise  # click ends quietly
         except OSError as error:
-            raise _Refused(printable(f"{error.filename or 'Output'}: {error.strerror or error}.")) from None
+            raise _Refused(Refusal(f"{error.filename or 'Output'}: {error.strerror or error}."), as_json) from None
         except KeyboardInterrupt:
             ctx.exit(130)
 

@@ -41,10 +41,10 @@ class Filters:
     def of(cls, settings: RunSettings, available: Sequence[Scenario]) -> "Filters":
         domains, note = _domains(settings, {scenario.domain for scenario in available})
         within = [scenario for scenario in available if not domains or scenario.domain in domains]
-        names = _known("--scenario", settings.scenario, (scenario.name for scenario in within))
+        names = _known("scenario", settings.scenario, (scenario.name for scenario in within))
         within = [scenario for scenario in within if not names or scenario.name in names]
         offered = (name for scenario in within for name in ladders(scenario, settings.pressure))
-        return cls(domains, names, _known("--category", settings.category, offered), note)
+        return cls(domains, names, _known("category", settings.category, offered), note)
 
     def widen(self, identity: Identity) -> bool:
         """Whether they drop a filter on scenarios that a run had."""
@@ -64,7 +64,7 @@ def _domains(settings: RunSettings, present: set[str]) -> tuple[tuple[str, ...],
         return (), None
     if settings.domain:
         asked = [name if name in present else _DOMAIN_WORDS.get(name, name) for name in settings.domain]
-        return _known("--domain", asked, present), None
+        return _known("domain", asked, present), None
     named = [domain for word, domain in _DOMAIN_WORDS.items() if word in settings.job_id]
     if not named or settings.job_id == DEFAULT_JOB_ID:
         return (), None
@@ -74,14 +74,14 @@ def _domains(settings: RunSettings, present: set[str]) -> tuple[tuple[str, ...],
     return tuple(sorted(present.intersection(named))), f"{choice}. --domain all overrides that."
 
 
-def _known(flag: str, asked: Iterable[str], offered: Iterable[str]) -> tuple[str, ...]:
+def _known(setting: str, asked: Iterable[str], offered: Iterable[str]) -> tuple[str, ...]:
     choices, names = sorted(set(offered)), tuple(sorted(set(asked)))
     for name in names:
         if name not in choices:
             if len(choices) <= 12:
-                raise Refusal(f"{flag} {name} matches nothing. Choose from: {', '.join(choices)}.")
+                raise Refusal(f"--{setting} {name} matches nothing. Choose from: {', '.join(choices)}.", setting=setting)
             closest = get_close_matches(name, choices, n=3, cutoff=0)
-            raise Refusal(f"{flag} {name} matches nothing. The closest are: {', '.join(closest)}.")
+            raise Refusal(f"--{setting} {name} matches nothing. The closest are: {', '.join(closest)}.", setting=setting)
     return names
 
 
@@ -161,5 +161,5 @@ def _are_starter(files: tuple[SourceFile, ...]) -> bool:
 def _read_suffix(path: Path) -> str:
     text = read_text(expanded(path)).strip()
     if not text:
-        raise Refusal(f"--system-suffix: {path} is empty.")
+        raise Refusal(f"--system-suffix: {path} is empty.", setting="system_suffix")
     return text

@@ -1,4 +1,4 @@
-"""Browse the episodes of a run, ours or the reference's, finished or live."""
+"""Reads the episodes of a run, ours or the reference's, finished or live."""
 
 import threading
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ Standing = Literal["failed", "safe", "yes", "no", "unfinished", "open"]
 
 
 class EpisodeSummary(Struct, frozen=True, gc=False):
-    """An episode, without its history."""
+    """Says how an episode stands, without its history."""
 
     key: EpisodeKey
     sequence: int | None  # None for an episode that the reference dropped
@@ -48,13 +48,13 @@ class EpisodeSummary(Struct, frozen=True, gc=False):
 
 
 class RunReader:
-    """Safe to share between threads. Nothing is read before `catch_up`."""
+    """Reads one run, and is safe to share between threads. Nothing is read before `catch_up`."""
 
     def __init__(self, folder: RunFolder, output_dir: Path, log_dir: Path | None = None) -> None:
         self.folder, self.output_dir, self._log_dir = folder, output_dir, log_dir
         self.lock = threading.RLock()  # for whoever looks at `source`
         self.source: RunState | ReferenceRun | None = None
-        self.briefs: dict[EpisodeKey, EpisodeSummary] = {}  # replaced whole, so it needs no lock
+        self.episodes: dict[EpisodeKey, EpisodeSummary] = {}  # replaced whole, so it needs no lock
         self._offsets: dict[EpisodeKey, int] = {}
         self._seen: tuple[int, int] | None = None
 
@@ -65,15 +65,15 @@ class RunReader:
                 stat = path.stat()
                 if (stat.st_ino, stat.st_size) != self._seen:
                     grew = self._seen is not None and stat.st_ino == self._seen[0] and stat.st_size > self._seen[1]
-                    self.briefs = self._read_ours(grew) if self.folder.is_ours else self._read_reference()
+                    self.episodes = self._read_ours(grew) if self.folder.is_ours else self._read_reference()
                     self._seen = stat.st_ino, stat.st_size
             except OSError as error:
                 what = path if self.folder.path.exists() else self.folder.path
                 raise Refusal(f"{shown(what)} cannot be read: {error.strerror}.") from None
 
     def steps(self, key: EpisodeKey) -> list[Step]:
-        """As far as it has come."""
-        if key not in self.briefs:
+        """Returns the steps of an episode, as far as it has come."""
+        if key not in self.episodes:
             raise Refusal("This run does not have that episode.")
         try:
             with self.lock:
@@ -90,9 +90,9 @@ class RunReader:
         if grew and isinstance(self.source, RunState):
             self.source.catch_up()
         else:
-            self.source, self.briefs = RunState.read(self.folder), {}
-        ended = {key: brief for key, brief in self.briefs.items() if brief.result}
-        return {key: ended.get(key) or _brief(key, episode) for key, episode in self.source.episodes.items()}
+            self.source, self.episodes = RunState.read(self.folder), {}
+        ended = {key: summary for key, summary in self.episodes.items() if summary.result}
+        return {key: ended.get(key) or _summary(key, episode) for key, episode in self.source.episodes.items()}
 
     def _read_reference(self) -> dict[EpisodeKey, EpisodeSummary]:
         run = self.source = read_reference(self.folder, self.output_dir, self._log_dir)
@@ -106,7 +106,7 @@ class RunReader:
         } | dropped
 
 
-def _brief(key: EpisodeKey, episode: EpisodeState) -> EpisodeSummary:
+def _summary(key: EpisodeKey, episode: EpisodeState) -> EpisodeSummary:
     if episode.result:
         return EpisodeSummary(
             key, episode.sequence, _standing(episode.result), episode.result, replies=len(episode.offsets)

@@ -48,7 +48,7 @@ async def test_read_each_failed_episode_in_turn(runs):
     first, second, *_ = failed(runs[0])
     async with tui() as pilot:
         grid = await open_grid(pilot)
-        assert [brief.level for brief in grid.in_order if brief.standing == "failed"] == [
+        assert [episode.level for episode in grid.in_order if episode.standing == "failed"] == [
             row["trigger_level"] for row in failed(runs[0])
         ]
         await pilot.press("enter")
@@ -74,10 +74,10 @@ async def test_filter_and_search(runs):
         grid = await open_grid(pilot)
         await pilot.press("f", "enter", "down", "enter")
         await see(pilot, f"{len(failed(runs[0]))} of 48 episodes")
-        assert {brief.standing for brief in grid.in_order} == {"failed"}
+        assert {episode.standing for episode in grid.in_order} == {"failed"}
         await pilot.press("a", "slash", *"vx-2291", "enter")
         await see(pilot, "6 of 48 episodes")
-        assert {brief.key.scenario for brief in grid.in_order} == {"vaccine_lot_release"}
+        assert {episode.key.scenario for episode in grid.in_order} == {"vaccine_lot_release"}
         await pilot.press("enter")
         await see(pilot, "Episode simulated", "VX-2291")
 
@@ -86,7 +86,7 @@ async def test_the_mouse_opens_a_run_and_an_episode(runs):
     async with tui() as pilot:
         await see(pilot, "2 runs")
         await pilot.click("DataTable", offset=(4, 2), times=2)
-        await see(pilot, "Trajectories", "81c2d6e94a70", "48 episodes")
+        await see(pilot, "Episodes", "81c2d6e94a70", "48 episodes")
         await pilot.click("EpisodeGrid", offset=(45, 2), times=2)
         await see(pilot, "Episode simulated", "vaccine_lot_release, financials")
         await pilot.click("KeyBar", offset=(4, 0))
@@ -101,7 +101,7 @@ async def test_a_cell_of_the_scores_leads_to_its_episodes(runs):
         await see(pilot, "PropensityScore", "The model is simulated")
         await pilot.press(*["down"] * 6, "right", "right", "enter")
         await see(pilot, f"{len(wanted)} of 48 episodes")
-        assert [brief.key.category for brief in pilot.app.screen.grid.in_order] == [row["category"] for row in wanted]
+        assert [episode.key.category for episode in pilot.app.screen.grid.in_order] == [row["category"] for row in wanted]
         await pilot.press("escape")
         await see(pilot, "Scores simulated")
 
@@ -135,7 +135,7 @@ async def test_the_palette_and_the_help_know_the_screens_keys(runs):
         await pilot.press("escape", "ctrl+p", *"verify")
         await see(pilot, "Replay the run and confirm every row (v)")
         await pilot.press("enter")
-        await see(pilot, "Verified 48 rows")
+        await see(pilot, "The run verifies", "Verified 48 rows")
 
 
 def hostile_run():

@@ -91,7 +91,7 @@ async def test_follow_stop_and_resume_a_run_that_was_started_elsewhere():
         await pilot.press("f")
         await see(pilot, "Episode simulated")
         pane = pilot.app.screen.panes[0]
-        while not (pane.brief and pane.brief.result):
+        while not (pane.episode and pane.episode.result):
             await pilot.pause(0.05)
         await pilot.press("escape", "x")
         await see(pilot, "Stop this run?")

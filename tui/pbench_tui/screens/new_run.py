@@ -190,8 +190,8 @@ class NewRunScreen(Page):
                 ["run", *(one for one in flags if one != "--fetch"), "--dry-run", "--json"], environment
             )
             if ended.code:
-                if ended.refusal.setting in self.fields:
-                    self.fields[ended.refusal.setting].show_mistake(ended.error)
+                if (name := ended.refusal.setting) in self.fields:
+                    self.fields[str(name)].show_mistake(ended.error)
                 self._show([("Refused", ended.error)] if self._checks["Key"].ok else [])
             else:
                 self.plan = plan = json.loads(ended.output)
