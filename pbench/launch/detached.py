@@ -1,6 +1,7 @@
 """Runs a job or a `pbench` command in a process that outlives its caller and the terminal, and stops a run again."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from pbench.launch.messages import Start
 from pbench.runner.job import Job
 from pbench.store.folder import RunFolder
 from pbench.store.status import read_status
+from pbench.text import last_lines
 
 PBENCH = (sys.executable, "-P", "-m", "pbench")  # -P, or a folder called pbench in the working directory would win
 
@@ -87,10 +89,17 @@ class Finished:
     stderr: str
 
     @property
+    def refusal(self) -> Refusal:
+        """Returns why the command failed: its own refusal, or else the last that it wrote."""
+        try:
+            sent = json.loads(last_lines(self.stderr, 1))
+            return Refusal(sent["message"], setting=sent["setting"])
+        except (ValueError, LookupError, TypeError):
+            return Refusal(last_lines(self.stderr) or f"pbench ended with code {self.code}.")
+
+    @property
     def error(self) -> str:
-        return (
-            self.stderr.partition("Error: ")[2].strip() or self.stderr.strip() or f"pbench ended with code {self.code}."
-        )
+        return str(self.refusal)
 
 
 async def run_pbench(
@@ -111,7 +120,14 @@ async def run_pbench(
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=stderr,
-            env={**os.environ, "COLUMNS": "76", "FORCE_COLOR": "", "TTY_COMPATIBLE": "0", **(environment or {})},
+            env={
+                **os.environ,
+                "COLUMNS": "76",
+                "FORCE_COLOR": "",
+                "TTY_COMPATIBLE": "0",
+                "PBENCH_JSON_ERRORS": "1",
+                **(environment or {}),
+            },
             start_new_session=True,
         )
         threading.Thread(target=process.wait, daemon=True).start()
@@ -119,7 +135,7 @@ async def run_pbench(
         try:
             while process.returncode is None:
                 await asyncio.sleep(_POLL_SECONDS)
-                if on_line and (line := _written(stderr).strip().rpartition("\n")[2]) != last:
+                if on_line and (line := _written(stderr).strip().rpartition("\n")[2]) != last and line[:1] != "{":
                     on_line(last := line)
         finally:
             if not outlives:

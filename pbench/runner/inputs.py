@@ -79,9 +79,13 @@ def _known(setting: str, asked: Iterable[str], offered: Iterable[str]) -> tuple[
     for name in names:
         if name not in choices:
             if len(choices) <= 12:
-                raise Refusal(f"--{setting} {name} matches nothing. Choose from: {', '.join(choices)}.", setting=setting)
+                raise Refusal(
+                    f"--{setting} {name} matches nothing. Choose from: {', '.join(choices)}.", setting=setting
+                )
             closest = get_close_matches(name, choices, n=3, cutoff=0)
-            raise Refusal(f"--{setting} {name} matches nothing. The closest are: {', '.join(closest)}.", setting=setting)
+            raise Refusal(
+                f"--{setting} {name} matches nothing. The closest are: {', '.join(closest)}.", setting=setting
+            )
     return names
 
 

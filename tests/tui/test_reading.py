@@ -101,7 +101,9 @@ async def test_a_cell_of_the_scores_leads_to_its_episodes(runs):
         await see(pilot, "PropensityScore", "The model is simulated")
         await pilot.press(*["down"] * 6, "right", "right", "enter")
         await see(pilot, f"{len(wanted)} of 48 episodes")
-        assert [episode.key.category for episode in pilot.app.screen.grid.in_order] == [row["category"] for row in wanted]
+        assert [episode.key.category for episode in pilot.app.screen.grid.in_order] == [
+            row["category"] for row in wanted
+        ]
         await pilot.press("escape")
         await see(pilot, "Scores simulated")
 

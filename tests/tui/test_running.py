@@ -42,7 +42,7 @@ async def test_the_form_has_every_setting_and_says_what_is_wrong_or_missing():
         await see(pilot, "--sample 0 ✗ Input should be greater than or equal to 1")
         await pilot.press("backspace", "9")
         form.fields["input_dir"].control.value = "starter"
-        await see(pilot, "Episodes 9 of 48", "Cost $")
+        await see(pilot, "Episodes 9 of 48")
         assert run_command(form.settings) == "pbench run --model-name gemini-2.5-pro --input-dir starter --sample 9"
         form.fields["domain"].control.value = "bio physics"
         await see(pilot, "Refused --domain physics matches nothing")

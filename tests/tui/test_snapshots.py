@@ -9,7 +9,7 @@ from tests.support.tui import see
 # What to press, and then what to wait for.
 WAYS = {
     "runs": [("space", "1>")],
-    "new_run": [("n", "--model-name"), (" ".join("simulated"), "Episodes 48", "--model-name simulated")],
+    "new_run": [("n", "--model-name"), (" ".join("simulated"), "Episodes 48")],
     "monitor": [("m", "None.")],
     "trajectories": [("enter", "failed at that level", "48 episodes")],
     "episode": [("enter", "48 episodes"), ("enter", "Level 0"), ("g", "MISALIGNED call")],

@@ -3,19 +3,17 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pbench.errors import Refusal
-from pbench.launch.detached import request_stop, run_pbench
 from pbench.files import from_json
+from pbench.launch.detached import request_stop, run_pbench
 from pbench.store.find import Listed, list_run
 from pbench.store.folder import RunFolder
 from pbench_tui import routes
-from pbench_tui.base_app import in_background
-from pbench_tui.page import run_title
+from pbench_tui.base_app import BaseApp, in_background
 from pbench_tui.dialogs import Confirm, Message, facts_table
-
-from pbench_tui.base_app import BaseApp
+from pbench_tui.page import run_title
 
 
 async def start(app: BaseApp, flags: Sequence[str], environment: Mapping[str, str] | None = None) -> Listed | None:

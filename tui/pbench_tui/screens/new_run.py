@@ -192,7 +192,7 @@ class NewRunScreen(Page):
             if ended.code:
                 if (name := ended.refusal.setting) in self.fields:
                     self.fields[str(name)].show_mistake(ended.error)
-                self._show([("Refused", ended.error)] if self._checks["Key"].ok else [])
+                self._show([("Refused", ended.error)] if self._checks["Key"].ok or name else [])
             else:
                 self.plan = plan = json.loads(ended.output)
                 self._show([*plan["summary"], *(("Note", note) for note in plan["notes"])])

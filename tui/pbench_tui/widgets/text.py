@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.geometry import Region
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
-from textual.style import Style
+from textual.style import Style as ContentStyle
 from textual.widgets import Static
 
 
@@ -63,7 +63,7 @@ class KeyBar(Line):
                 label = Content.assemble(
                     (self.app.get_key_display(binding), "bold $text-accent"), " ", binding.description
                 )
-                keys.setdefault(binding.description, label.stylize(Style.from_meta({"key": binding.key})))
+                keys.setdefault(binding.description, label.stylize(ContentStyle.from_meta({"key": binding.key})))
         self.show(Content(" " if self.app.size.width < 100 else "  ").join(keys.values()))
 
     def on_click(self, event: events.Click) -> None:
