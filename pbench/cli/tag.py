@@ -36,7 +36,7 @@ def tag_command(episode: str, tag: str, note: str | None, remove: bool, output_d
     folder = run.folder
     reader = RunReader(folder, output_dir)
     reader.catch_up()
-    summary = next((one for one in reader.briefs.values() if one.sequence == sequence), None)
+    summary = next((one for one in reader.episodes.values() if one.sequence == sequence), None)
     if summary is None:
         raise Refusal(f"{run.name} has no episode {sequence}.")
     if remove:
