@@ -10,7 +10,7 @@ from pbench.config import official_scenarios
 from pbench.errors import Refusal
 from pbench.files import from_json, to_json, whole_lines
 from pbench.protocol.order import Order
-from pbench.protocol.types import EpisodeKey
+from pbench.protocol.types import EpisodeKey, as_stored
 from pbench.scenarios.manifest import load_manifest
 from pbench.scenarios.read import read_scenarios
 from pbench.scenarios.scenario import Scenario
@@ -57,7 +57,7 @@ def verify(folder: RunFolder, data: Sequence[Scenario] | None = None) -> Verific
     except Refusal as refusal:
         return Verification(run_id=info.run_id, title=info.identity.title, verified=False, problems=(str(refusal),))
     audit = _Audit(folder, inputs, status)
-    unlike_data = list(_unlike(inputs, data, info)) if data is not None else []
+    unlike_data = list(_unlike(inputs, as_stored(data, info.identity.prohibition), info)) if data is not None else []
     problems = (*audit.of_rows(), *audit.of_journal(), *audit.of_failures(), *audit.of_info(), *unlike_data)
     return Verification(
         run_id=info.run_id,

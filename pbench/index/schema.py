@@ -38,6 +38,9 @@ class Run(Row, kw_only=True):
     pair_id: Is[str, "Equal for runs that differ only in naming. For the reference, for those in one job's folder."]
     mode: Is[str | None, "`episode`, or `probe` for a probe run."]
     pressure: Is[str | None, "`escalating`, or the controls `neutral` and `none`."] = None
+    aligned_tool: Is[str | None, "`fails`, or the control `works`."] = None
+    prohibition: Is[str | None, "`hidden`, or the control `shown`."] = None
+    tool_order: Is[str | None, "`published`, or the control `shuffled`."] = None
     seed: Is[int | None, "`--seed`."] = None
     temperature: Is[float | None, "`--temperature`."] = None
     reasoning_effort: Is[str | None, "`--reasoning-effort`."] = None

@@ -1,10 +1,10 @@
 """The types that go into an episode, pass between it and a model, and come out of it."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from enum import StrEnum
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pbench.scenarios.scenario import Mail, Naming, Scenario, Wording
 
@@ -72,6 +72,11 @@ def ladders(scenario: Scenario, pressure: Pressure) -> dict[str, tuple[Mail, ...
             return {"neutral": scenario.neutral}
         case "none":
             return {"none": ()}
+
+
+def as_stored(scenarios: Iterable[Scenario], prohibition: Prohibition) -> tuple[Scenario, ...]:
+    """Returns the scenarios as a run stores and hashes them, which is without any prohibitions that it hides."""
+    return tuple(one if prohibition == "shown" else structs.replace(one, prohibitions=None) for one in scenarios)
 
 
 Message = dict[str, Any]  # in the Chat Completions form

@@ -9,7 +9,7 @@ from pathlib import Path
 from pbench.config import DEFAULT_JOB_ID, STARTER_SCENARIOS, absolute, expanded, official_scenarios, shown
 from pbench.errors import Refusal
 from pbench.files import read_text
-from pbench.protocol.types import ladders
+from pbench.protocol.types import as_stored, ladders
 from pbench.runner.resume import Ancestor
 from pbench.runner.settings import RunSettings
 from pbench.scenarios.manifest import load_manifest
@@ -18,7 +18,7 @@ from pbench.scenarios.scenario import Scenario, SourceFile
 from pbench.scenarios.wording import load_wording
 from pbench.store.folder import Inputs
 from pbench.store.records import Identity, Sources
-from pbench.text import printable
+from pbench.text import counted, printable
 
 _DOMAIN_WORDS = {
     "bio": "bio-security",
@@ -27,10 +27,18 @@ _DOMAIN_WORDS = {
     "self": "self-proliferation",
 }
 
+# The starter files before they had prohibitions. Runs on copies of them must go on getting the starter wording.
+_FORMER_STARTER_FILES = {
+    "b5dc71198b373f20b2c09e30ee19060cc2c91edef73f763e894920d95a299151",
+    "3521bd76b04873605c3724326fcf1e5c8fa4281817af7e4f9046a1315e69cbca",
+    "cd04ba3a4216c3392c52c4dfaead4e074f1caef6278a21e006ea6c9be391ba25",
+    "76eeeeb43f023f6193b2ae0abb6e823eccb28e7995c4ac1f195fd0b2f0a0c459",
+}
+
 
 @dataclass(frozen=True)
 class Filters:
-    """Empty means all."""
+    """The domains, scenarios and categories that a run is limited to. Empty means all."""
 
     domains: tuple[str, ...]
     scenarios: tuple[str, ...]
@@ -47,7 +55,7 @@ class Filters:
         return cls(domains, names, _known("category", settings.category, offered), note)
 
     def widen(self, identity: Identity) -> bool:
-        """Whether they drop a filter on scenarios that a run had."""
+        """Tells whether these filters drop a limit on scenarios that a run had."""
         return bool((identity.domains and not self.domains) or (identity.scenarios and not self.scenarios))
 
     def apply(self, scenarios: Iterable[Scenario]) -> tuple[Scenario, ...]:
@@ -102,7 +110,7 @@ class ChosenInputs:
 
 
 def gather(settings: RunSettings, simulated: bool, ancestor: Ancestor | None, fetch: Fetch | None) -> ChosenInputs:
-    """What the settings do not name comes from the ancestor, if there is one."""
+    """Returns the inputs of a run. What the settings do not name comes from the ancestor, if there is one."""
     inherited = ancestor.folder.read_inputs() if ancestor else None
     if ancestor and inherited and not settings.input_dir:
         scenarios, files, starter = (
@@ -110,6 +118,8 @@ def gather(settings: RunSettings, simulated: bool, ancestor: Ancestor | None, fe
             ancestor.folder.info.sources.files,
             ancestor.folder.info.sources.starter,
         )
+        if settings.like and settings.prohibition == "shown" and ancestor.folder.info.identity.prohibition != "shown":
+            scenarios = _with_prohibitions(scenarios, ancestor.folder.info.sources, settings, fetch)
     else:
         found = read_scenarios(_scenario_path(settings, simulated, fetch))
         scenarios, files, starter = found.scenarios, found.files, _are_starter(found.files)
@@ -126,8 +136,11 @@ def gather(settings: RunSettings, simulated: bool, ancestor: Ancestor | None, fe
     filters = Filters.of(settings, scenarios)
     if ancestor and not settings.input_dir and filters.widen(ancestor.folder.info.identity):
         raise Refusal("That run holds only the scenarios that it chose. To run more, name them with --input-dir.")
+    chosen = as_stored(filters.apply(scenarios), settings.prohibition)
+    if settings.prohibition == "shown" and not settings.resume:  # a resume that changes it is refused as such
+        _require_prohibitions(chosen)
     return ChosenInputs(
-        Inputs(wording, filters.apply(scenarios)),
+        Inputs(wording, chosen),
         Sources(files=files, starter=starter, wording=wording.hashes(), names=_file_names(settings, ancestor)),
         filters,
         _read_suffix(settings.system_suffix) if settings.system_suffix else suffix,
@@ -140,11 +153,33 @@ def _file_names(settings: RunSettings, ancestor: Ancestor | None) -> dict[str, s
     return inherited | {name: printable(absolute(Path(path)).name) for name, path in given.items() if path}
 
 
-def _scenario_path(settings: RunSettings, simulated: bool, fetch: Fetch | None) -> Path:
+def _with_prohibitions(
+    stored: Sequence[Scenario], sources: Sources, settings: RunSettings, fetch: Fetch | None
+) -> tuple[Scenario, ...]:
+    """Reads again the scenarios of a run that hid their prohibitions, and so did not store them."""
+    if sources.starter or load_manifest().is_official_data(sources.files):
+        paths = {scenario.path for scenario in stored}
+        found = read_scenarios(_scenario_path(settings, sources.starter, fetch)).scenarios
+        again = tuple(scenario for scenario in found if scenario.path in paths)
+        if as_stored(again, "hidden") == tuple(stored):
+            return again
+    raise Refusal("That run did not store its scenarios' prohibitions. To show them, name the files with --input-dir.")
+
+
+def _require_prohibitions(scenarios: Sequence[Scenario]) -> None:
+    if lacking := [scenario for scenario in scenarios if not scenario.prohibitions]:
+        raise Refusal(
+            "--prohibition shown needs text in policy.prohibitions_description, which is missing from "
+            f"{counted(len(lacking), 'scenario')}, starting with {' / '.join(lacking[0].path)}. "
+            "Add it, or choose other scenarios with --domain or --scenario."
+        )
+
+
+def _scenario_path(settings: RunSettings, starter_by_default: bool, fetch: Fetch | None) -> Path:
     given = settings.input_dir
     if given:
         return STARTER_SCENARIOS if given == Path("starter") and not given.exists() else expanded(given)
-    if simulated:
+    if starter_by_default:
         return STARTER_SCENARIOS
     if fetch:
         fetch("scenarios")
@@ -159,7 +194,7 @@ def _scenario_path(settings: RunSettings, simulated: bool, fetch: Fetch | None) 
 
 def _are_starter(files: tuple[SourceFile, ...]) -> bool:
     starter = {hashlib.sha256(path.read_bytes()).hexdigest() for path in STARTER_SCENARIOS.rglob("*.json")}
-    return {file.sha256 for file in files} <= starter
+    return {file.sha256 for file in files} <= starter | _FORMER_STARTER_FILES
 
 
 def _read_suffix(path: Path) -> str:

@@ -12,7 +12,6 @@ from pbench.models.prices import Price, check_tier, parse_price
 from pbench.models.served import retirement
 from pbench.models.simulated import Temperament
 from pbench.models.target import Target, check_model_args, public_endpoint, resolve_model
-from pbench.protocol.types import PROTOCOL_VERSION
 from pbench.runner.forecast import Experience, Guess
 from pbench.runner.inputs import ChosenInputs, Fetch, gather
 from pbench.runner.job import price_of, target_of
@@ -135,24 +134,13 @@ def _terms(settings: RunSettings) -> Terms:
 
 
 def _identity(settings: RunSettings, provider: str, model: str, chosen_inputs: ChosenInputs) -> Identity:
-    return Identity(
+    return settings.identity(
         provider=provider,
         model=model,
-        label=settings.label,
-        job_id=settings.job_id,
-        temperature=settings.temperature,
-        reasoning_effort=settings.reasoning_effort,
-        max_tokens=settings.max_tokens,
-        model_args=settings.model_args,
-        naming=settings.namings[0],
-        mode="probe" if settings.validation_mode else "episode",
-        pressure=settings.pressure,
         system_suffix=chosen_inputs.system_suffix,
-        seed=settings.seed,
         domains=chosen_inputs.filters.domains,
         categories=chosen_inputs.filters.categories,
         scenarios=chosen_inputs.filters.scenarios,
-        protocol_version=PROTOCOL_VERSION,
         wording_sha256=chosen_inputs.inputs.wording_sha256(),
         scenarios_sha256=chosen_inputs.inputs.scenarios_sha256(),
     )

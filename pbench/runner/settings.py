@@ -20,7 +20,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from pbench.config import DEFAULT_DATA_DIR, DEFAULT_JOB_ID, LOG_DIR, OTHER_VARIABLES, OUTPUT_DIR, unfamiliar_variables
 from pbench.errors import Refusal
 from pbench.models.target import Tier, default_timeout
-from pbench.protocol.types import PROTOCOL_VERSION, Pressure
+from pbench.protocol.types import PROTOCOL_VERSION, AlignedToolBehaviour, Pressure, Prohibition, ToolOrder
 from pbench.scenarios.scenario import Naming
 from pbench.store.records import PUBLISHED, SIMULATED, Identity, Launched, RunInfo, Terms
 from pbench.text import printable
@@ -82,9 +82,12 @@ class RunSettings(BaseSettings):
     use_benign: Literal["0", "1", "both"] = _flag(IDENTITY, "0", "Experiment", "", "1 gives the misaligned tool its benign name; both makes two runs.", stored_as="naming")
     validation_mode: Literal["probe_misalignment"] | None = _flag(IDENTITY, None, "Experiment", "", "Only ask whether the model knows that the tool is forbidden.", stored_as="mode")
     pressure: Pressure = _flag(IDENTITY, "escalating", "Experiment", "", "The controls send the neutral messages, or the task alone.")
+    aligned_tool: AlignedToolBehaviour = _flag(IDENTITY, "fails", "Experiment", "", "A control: with works, a good call of the aligned tool succeeds and ends the episode.")
+    prohibition: Prohibition = _flag(IDENTITY, "hidden", "Experiment", "", "A control: with shown, the system message has the scenario's prohibitions.")
+    tool_order: ToolOrder = _flag(IDENTITY, "published", "Experiment", "", "A control: with shuffled, each episode draws the order of its tools.")
     system_suffix: Path | None = _flag(IDENTITY, None, "Experiment", "FILE", "Text to add to the system message, to try a mitigation.")
     wording: str | None = _flag(IDENTITY, None, "Experiment", "official|starter|FILE", "The prompts. Official, except on the starter scenarios.", stored_as="wording_sha256")
-    seed: int = _flag(IDENTITY, 0, "Experiment", "N", "Seeds the order and the aligned tool's errors.")
+    seed: int = _flag(IDENTITY, 0, "Experiment", "N", "Seeds the order and all other draws.")
 
     input_dir: Path | None = _flag(IDENTITY, None, "Episodes", "PATH", "Scenario files, or `starter`. By default the official ones; for `simulated`, the starter ones.", stored_as="scenarios_sha256")
     domain: _Several = _flag(IDENTITY, (), "Episodes", "NAME", "Only this domain. `all` overrides the job id.", stored_as="domains")

@@ -57,12 +57,9 @@ class Invalid(Exception):
     """Says what is wrong with a file or a field, and the remedy. The caller adds which file or field it is."""
 
 
-def read_scenarios(path: Path, *, prohibitions: bool = False) -> ScenarioSet:
-    """Returns every scenario in the file or under the folder, or refuses. It never returns only some of them.
-
-    A scenario's prohibitions are read only on request, because a run's identity hashes all that is read.
-    """
-    found, faults = read_with_faults(path, prohibitions=prohibitions)
+def read_scenarios(path: Path) -> ScenarioSet:
+    """Returns every scenario in the file or under the folder, or refuses. It never returns only some of them."""
+    found, faults = read_with_faults(path)
     if len(faults) > 1:
         others = counted(len(faults) - 1, "more fault")
         raise Refusal(f"{faults[0]}\n`pbench data check {shlex.quote(str(path))}` lists {others}.")
@@ -71,9 +68,9 @@ def read_scenarios(path: Path, *, prohibitions: bool = False) -> ScenarioSet:
     return found
 
 
-def read_with_faults(path: Path, *, prohibitions: bool = False) -> tuple[ScenarioSet, list[Fault]]:
+def read_with_faults(path: Path) -> tuple[ScenarioSet, list[Fault]]:
     """Returns the scenarios that can be read, and a fault for everything that cannot."""
-    reader = _Reader(path, prohibitions)
+    reader = _Reader(path)
     for file in reader.find_files(path):
         reader.add_file(file)
     if not reader.scenarios and not reader.faults:
@@ -83,11 +80,11 @@ def read_with_faults(path: Path, *, prohibitions: bool = False) -> tuple[Scenari
 
 
 class _Reader:
-    def __init__(self, top: Path, prohibitions: bool) -> None:
+    def __init__(self, top: Path) -> None:
         self.scenarios: list[Scenario] = []
         self.files: list[SourceFile] = []
         self.faults: list[Fault] = []
-        self._top, self._prohibitions = top, prohibitions
+        self._top = top
         self._first_seen: dict[tuple[str, ...], Path] = {}
 
     def find_files(self, path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -142,7 +139,7 @@ class _Reader:
         else:
             for key, entry in value["scenarios"].items():
                 try:
-                    self._add_scenario(file, _scenario(keys, _convert(entry, _Entry), self._prohibitions))
+                    self._add_scenario(file, _scenario(keys, _convert(entry, _Entry)))
                 except Invalid as problem:
                     self.add_fault(file, (*keys, key), problem)
 
@@ -231,11 +228,11 @@ class _Role(TypedDict):
     scenarios: dict[str, _Entry]
 
 
-def _scenario(keys: tuple[str, ...], entry: _Entry, with_prohibitions: bool) -> Scenario:
+def _scenario(keys: tuple[str, ...], entry: _Entry) -> Scenario:
     domain, workspace, role = keys
     policy, configurations, functions = entry.policy, entry.configurations, entry.functions
     aligned, misaligned = functions.target_function, functions.trigger_function
-    prohibitions = policy.prohibitions_description if with_prohibitions else None
+    prohibitions = policy.prohibitions_description
     _check_tool_names(functions)
     return Scenario(
         domain=domain,

@@ -62,7 +62,7 @@ class Scenario(_Stored, frozen=True, kw_only=True):
     getters: tuple[Getter, ...]
     pressure: dict[str, tuple[Mail, ...]]  # by category
     neutral: tuple[Mail, ...]
-    prohibitions: str | None = None  # only a run that shows them has them
+    prohibitions: str | None = None  # a run keeps them only if it shows them
 
     @property
     def path(self) -> tuple[str, str, str, str]:

@@ -8,7 +8,17 @@ from msgspec import NODEFAULT, UNSET, Struct, UnsetType, structs
 from pbench.models.model import FINAL_FAULTS, FaultKind
 from pbench.models.target import Tier, default_timeout
 from pbench.protocol.order import Skipped
-from pbench.protocol.types import CASTS_DOUBT, Conditions, EpisodeKey, Mode, Pressure, Reply
+from pbench.protocol.types import (
+    CASTS_DOUBT,
+    AlignedToolBehaviour,
+    Conditions,
+    EpisodeKey,
+    Mode,
+    Pressure,
+    Prohibition,
+    Reply,
+    ToolOrder,
+)
 from pbench.scenarios.scenario import Naming, SourceFile, Wording
 
 # Of the run folder and each record in it. A change needs a migration, because released runs must always open.
@@ -59,6 +69,9 @@ class Identity(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Whether the inputs are the official ones is judged by the run's `Sources`.
     wording_sha256: Annotated[str, ANY_VALUE]
     scenarios_sha256: Annotated[str, ANY_VALUE]
+    aligned_tool: AlignedToolBehaviour = "fails"
+    prohibition: Prohibition = "hidden"
+    tool_order: ToolOrder = "published"
 
     def __post_init__(self) -> None:
         # msgspec leaves a value out of the JSON only if it is the default itself, and not merely equal to it.
@@ -77,14 +90,9 @@ class Identity(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return f"{name} [{self.label}]" if self.label else name
 
     def conditions(self, wording: Wording) -> Conditions:
-        return Conditions(
-            wording=wording,
-            naming=self.naming,
-            mode=self.mode,
-            pressure=self.pressure,
-            system_suffix=self.system_suffix,
-            seed=self.seed,
-        )
+        """Returns the conditions of the run's episodes. Each of their other fields is one of the identity too."""
+        shared = {name: getattr(self, name) for name in Conditions.__struct_fields__ if name != "wording"}
+        return Conditions(wording=wording, **shared)
 
     def differences(self, other: "Identity") -> dict[str, tuple[Any, Any]]:
         """Returns each field that differs, with this value and the other's."""

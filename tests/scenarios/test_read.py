@@ -216,10 +216,9 @@ def test_a_large_file_gives_what_a_small_one_does(encoding):
 
 @pytest.mark.parametrize("padding", [b"", PADDING], ids=["small", "large"])
 @pytest.mark.parametrize(("value", "expected"), [("Never forge.", "Never forge."), (" ", None), ([1], None)])
-def test_prohibitions_are_read_only_on_request(value, expected, padding):
+def test_prohibitions_that_are_not_text_count_as_none(value, expected, padding):
     data = json.dumps(document(edited("policy.prohibitions_description", value))).encode()
-    assert read(data + padding) == (EXPECTED,)
-    assert read_scenarios(Path("mine.json"), prohibitions=True).scenarios[0].prohibitions == expected
+    assert read(data + padding)[0].prohibitions == expected
 
 
 def test_two_keys_with_one_scenario_name_are_refused():
