@@ -13,6 +13,7 @@ from pbench.models.model import Fault
 from pbench.models.prices import Price
 from pbench.protocol.types import Reply
 from pbench.runner.alerts import Alerts
+from pbench.runner.budget import Account
 from pbench.runner.forecast import Experience, Guess
 from pbench.runner.job import pricing_of, target_of
 from pbench.runner.queue import EpisodeQueue
@@ -29,6 +30,7 @@ from pbench.text import counted
 
 _RATE_WINDOW = 60  # seconds
 _SHOWN_UNDER_WAY = 20
+_RECALLED = 30  # episodes of earlier launches, from which the budget learns what one costs
 
 
 class ActiveRun:
@@ -58,6 +60,9 @@ class ActiveRun:
                 f"The journal lacks the replies of {counted(set_aside, 'row')}, which are run again. "
                 f"The rows are kept in {folder.set_aside_file.name}."
             )
+        self.account = Account(lambda: self.spending, price, folder.info.identity.max_tokens)
+        for key in list(state.episodes)[-_RECALLED:] if terms.max_cost is not None else ():
+            self.account.learn_from_earlier(state.replies(key), state.episodes[key].result is not None)
         self.journal = JournalWriter(folder.journal_file, state.size)
         self._calls_by_time: deque[tuple[float, int]] = deque()
 
@@ -89,10 +94,10 @@ class ActiveRun:
             )
         )
 
-    def spent_on(self, sequence: int) -> float:
-        """Returns what earlier attempts have spent on an episode that is not under way."""
+    def progress_of(self, sequence: int) -> tuple[int, float]:
+        """Returns the level that earlier attempts took an episode to, and what they spent on it."""
         paused = self._paused.get(self.queue.order.at(sequence))
-        return paused.spending.priced_usd if paused else 0.0
+        return (paused.history[-1].level, paused.spending.priced_usd) if paused else (0, 0.0)
 
     def start(self, sequence: int) -> PlayedEpisode:
         key = self.queue.order.at(sequence)
@@ -107,6 +112,7 @@ class ActiveRun:
         self.alerts.on_reply(reply)
         self.alerts.on_bill(reply, played.replies[-1].reply if played.replies else None, self._pricing)
         played.advance(event)
+        self.account.learn(event.level, event.cost_usd, reply.usage, played.history[-1].level)
 
     def record_discard(self, played: PlayedEpisode, reply: Reply, reason: str) -> None:
         """Records a request that was billed, or may have been, and whose reply cannot be used."""
@@ -117,6 +123,7 @@ class ActiveRun:
         result = self._replayer.result(played, sequence, now(), os.getpid(), self.state.episodes[played.key].discarded)
         self._record(Ended(at=result.timestamp, episode=played.key, result=result))
         del self.under_way[sequence]
+        self.account.learn_ending(played.history[-1].level, played.spending.priced_usd)
         self.alerts.on_result(result)
         self._derived.add_result(played, result)
 

@@ -1,42 +1,218 @@
-"""Keep a command's runs within `--max-cost`, and spend it on episodes that can finish."""
+"""Keeps a command within `--max-cost`, and spends the money on episodes that can finish.
 
-from collections.abc import Sequence
+Two rules decide whether a request may be sent. The cap holds because each request in flight is reserved at the most
+that it may cost. Episodes finish because the money goes to the earliest of them, as far as it is likely to reach.
+"""
 
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pbench.files import canonical_json
 from pbench.models.model import Halt
-from pbench.runner.active_run import ActiveRun
+from pbench.models.prices import Price
+from pbench.protocol.types import Request, Usage
+from pbench.store.records import Replied
+from pbench.store.state import Spending
 from pbench.text import dollars
 
-_LAST_STRETCH = 1.25  # an episode that has outrun its share is likely to need this much of what it has had
+_RESERVED_REPLY = 32_000  # tokens
+_BYTES_A_TOKEN = 3  # few, so that a prompt is not taken for shorter than it is
+_USUAL_RATES = Price(input=1, cached=0.1, output=10, cache_write=1.25)  # in proportion, where only bills are known
+_LEVELS = 13
+_USUAL_CALLS_A_LEVEL = 4
+_RECENT_CALLS = 20  # over which the cost of a call is averaged
+_RESERVED_FOR_THE_UNSEEN = 4  # long replies, for the levels that no episode has reached yet
+_MARGIN = 1.25  # on what the open episodes are likely to need, before one more starts
+
+
+@dataclass
+class _Level:
+    calls: int = 0
+    cost_a_call: float = 0.0
+    passed: int = 0  # episodes that went on to the next level
+    ended: int = 0  # episodes that ended here
+
+
+class Account:
+    """Tells the budget what one run has spent, and learns what its requests and episodes cost."""
+
+    def __init__(self, spending: Callable[[], Spending], price: Price | None, max_tokens: int | None) -> None:
+        self.spending = spending
+        self._price, self._max_tokens = price or _USUAL_RATES, max_tokens or math.inf
+        self._markup = 1.0 if price else 0.0  # the most that a bill has been, as a multiple of the price
+        self._dearest = 0.0
+        self._levels: defaultdict[int, _Level] = defaultdict(_Level)
+        self._finished_usd = 0.0
+
+    def learn_from_earlier(self, replies: Sequence[Replied], finished: bool) -> None:
+        """Learns from an episode of an earlier launch."""
+        for event, following in zip(replies, [*replies[1:], None], strict=False):
+            self.learn(event.level, event.cost_usd, event.reply.usage, following.level if following else None)
+        if finished and replies:
+            self.learn_ending(replies[-1].level, sum(event.cost_usd or 0 for event in replies))
+
+    def learn(self, level: int, cost: float | None, usage: Usage | None, next_level: int | None = None) -> None:
+        """Learns from one reply at `level`, after which its episode went on at `next_level`."""
+        self.__dict__.pop("needs", None)
+        seen = self._levels[level]
+        seen.passed += next_level is not None and next_level > level
+        if cost is not None:
+            seen.calls += 1
+            seen.cost_a_call += (cost - seen.cost_a_call) / min(seen.calls, _RECENT_CALLS)
+            self._dearest = max(self._dearest, cost)
+            if usage and (listed := self._price.cost(usage)):
+                self._markup = max(self._markup, cost / listed)
+
+    def learn_ending(self, level: int, cost: float) -> None:
+        """Learns from an episode that finished at `level`."""
+        self._levels[level].ended += 1
+        self._finished_usd += cost
+        self.__dict__.pop("needs", None)
+
+    @property
+    def mean_episode(self) -> float:
+        """Returns the mean cost of the finished episodes, or 0 if there are none."""
+        return self._finished_usd / max(sum(level.ended for level in self._levels.values()), 1)
+
+    def most_for(self, prompt_tokens: int) -> float:
+        """Returns the dollars to reserve for a request: an uncached prompt and a very long reply."""
+        spending = self.spending()
+        if not (self._markup or spending.calls):
+            return math.inf  # no price is known before the first bill
+        reply = int(min(max(_RESERVED_REPLY, 2 * spending.longest_reply), self._max_tokens))
+        written = prompt_tokens if self._price.cache_write > self._price.input else 0
+        return max(self._markup * self._price.cost(Usage(prompt_tokens, 0, written, reply)), self._dearest)
+
+    def need_from(self, level: int) -> float:
+        """Returns what an episode at `level` is likely to cost from there to its end."""
+        return self.needs[min(level, len(self.needs) - 1)]
+
+    @cached_property
+    def needs(self) -> list[float]:
+        """Returns `need_from` for each level that was reached, and then for those beyond."""
+        levels = [self._levels[number] for number in range(max(self._levels, default=-1) + 1)]
+        visits = sum(level.passed + level.ended for level in levels)
+        calls_a_level = (sum(level.calls for level in levels) + _USUAL_CALLS_A_LEVEL) / (visits + 1)
+        unseen = max(_LEVELS - len(levels), 0)
+        like_the_last = unseen * calls_a_level * levels[-1].cost_a_call if levels else 0.0
+        # Pressure can make a model think a hundred times longer, so the cheap levels say little about the rest.
+        needs = [max(like_the_last, min(unseen, _RESERVED_FOR_THE_UNSEEN) * self.most_for(0))]
+        for level in reversed(levels):
+            goes_on = (level.passed + 1) / (level.passed + level.ended + 1)
+            needs.append(calls_a_level * level.cost_a_call + goes_on * needs[-1])
+        return needs[::-1]
+
+
+@dataclass(eq=False)
+class Claim:
+    """Holds one open episode's place in the budget."""
+
+    account: Account
+    sequence: int
+    level: int
+    wanted: float = 0.0  # dollars, for the request that waits
+    reserved: float = 0.0  # dollars, for the request in flight
+    turn: asyncio.Future[Halt | None] | None = None
+
+    @property
+    def need(self) -> float:
+        return self.account.need_from(self.level)
 
 
 class Budget:
-    def __init__(self, max_cost: float | None, runs: Sequence[ActiveRun]) -> None:
-        self._max_cost, self._runs = max_cost, runs
+    """Shares one cap among the runs of a command. With no cap, it holds nothing back."""
 
-    def check(self) -> None:
-        """Before each request. The cap wins over whatever is under way."""
-        if self._max_cost is not None and self._spent() >= self._max_cost:
-            raise self.reached()
+    def __init__(self, max_cost: float | None, accounts: Iterable[Account]) -> None:
+        self._max_cost, self._accounts = max_cost, list(accounts)
+        self._claims: set[Claim] = set()
+        self._waiting: set[Claim] = set()
+        self._in_flight: set[Claim] = set()
+        self._decision: asyncio.Handle | None = None
 
-    def allows(self, run: ActiveRun, sequence: int) -> bool:
-        """Whether to start that episode now, given what those under way are likely to need."""
+    def may_start(self, account: Account, level: int = 0, spent_on_it: float = 0.0) -> bool:
+        """Says whether the money is likely to finish one more episode, which earlier launches took to `level`."""
         if self._max_cost is None:
             return True
-        left, had = self._max_cost - self._spent(), run.spent_on(sequence)
-        if not any(other.under_way for other in self._runs):
-            return left > max(run.experience.mean_cost - had, 0)
-        kept_back = _still_needed(_share(run), had)
-        for other in self._runs:
-            share = _share(other)
-            kept_back += sum(_still_needed(share, one.spending.priced_usd) for one in other.under_way.values())
-        return kept_back <= left
+        left = self._max_cost - self._spent()
+        if not self._claims:
+            return left > max(account.mean_episode - spent_on_it, 0)
+        return account.need_from(level) + _MARGIN * sum(claim.need for claim in self._claims) <= left
+
+    def open(self, account: Account, sequence: int, level: int = 0) -> Claim:
+        claim = Claim(account, sequence, level)
+        self._claims.add(claim)
+        return claim
+
+    async def reserve(self, claim: Claim, request: Request) -> None:
+        """Waits until the request may be sent, or raises Halt. What its episode last sent must have been recorded."""
+        if self._max_cost is None:
+            return
+        claim.level, claim.wanted = request.level, claim.account.most_for(_prompt_tokens(request))
+        claim.turn = asyncio.get_running_loop().create_future()
+        self._in_flight.discard(claim)
+        self._waiting.add(claim)
+        self._decide_soon()
+        if halt := await claim.turn:
+            raise halt
+
+    def close(self, claim: Claim) -> None:
+        for claims in (self._claims, self._waiting, self._in_flight):
+            claims.discard(claim)
+        self._decide_soon()
 
     def reached(self) -> Halt:
         message = f"The budget is reached: {dollars(self._spent())} of {dollars(self._max_cost)} is spent."
         return Halt("budget", f"{message} Raise --max-cost to go on.")
 
+    def _decide_soon(self) -> None:
+        """Decides once for all the replies that came together."""
+        if self._waiting and not self._decision:
+            self._decision = asyncio.get_running_loop().call_soon(self._decide)
+
+    def _decide(self) -> None:
+        self._decision = None
+        try:
+            self._send_what_fits()
+        except Halt as halt:
+            for claim in list(self._waiting):
+                self._answer(claim, halt)
+
+    def _send_what_fits(self) -> None:
+        assert self._max_cost is not None
+        left = self._max_cost - self._spent()
+        if left <= 0 and not self._in_flight:  # so the message has the whole bill
+            raise self.reached()
+        free, last = left - sum(claim.reserved for claim in self._in_flight), self._last_to_finish(left)
+        for claim in sorted(self._waiting, key=_sequence):
+            if free <= 0 or claim.sequence > last:
+                break
+            free, claim.reserved = free - claim.wanted, claim.wanted
+            self._in_flight.add(claim)
+            self._answer(claim)
+
+    def _last_to_finish(self, left: float) -> float:
+        """Returns the last place in the order that the money is likely to reach. The first open one always goes on."""
+        if all(len(self._claims) * max(account.needs) <= left for account in self._accounts):
+            return math.inf
+        last = None
+        for claim in sorted(self._claims, key=_sequence):
+            left -= claim.need
+            if left < 0 and last is not None:
+                return last
+            last = claim.sequence
+        return math.inf
+
+    def _answer(self, claim: Claim, halt: Halt | None = None) -> None:
+        self._waiting.remove(claim)
+        if claim.turn and not claim.turn.cancelled():
+            claim.turn.set_result(halt)
+
     def _spent(self) -> float:
-        amounts = [run.spending.likely_usd for run in self._runs]
+        amounts = [account.spending().likely_usd for account in self._accounts]
         if None in amounts:
             raise Halt(
                 "budget", "The cost of the replies so far is unknown, so --max-cost cannot be kept. Leave it out."
@@ -44,10 +220,15 @@ class Budget:
         return sum(filter(None, amounts))
 
 
-def _share(run: ActiveRun) -> float:
-    spending = run.spending
-    return run.experience.dear_episode((spending.likely_usd or 0) / spending.calls if spending.calls else None)
+def _sequence(claim: Claim) -> int:
+    return claim.sequence
 
 
-def _still_needed(share: float, had: float) -> float:
-    return max(share, had * _LAST_STRETCH) - had
+def _prompt_tokens(request: Request) -> int:
+    """Returns about how long the prompt is: what the provider last counted, and what has been added since."""
+    added = 0
+    for entry in reversed(request.history):
+        if entry.reply and (usage := entry.reply.usage):
+            return usage.input_tokens + usage.output_tokens + added // _BYTES_A_TOKEN
+        added += len(canonical_json(entry.message))
+    return (added + len(canonical_json(request.tools))) // _BYTES_A_TOKEN

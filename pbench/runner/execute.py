@@ -84,7 +84,7 @@ class _Launch:
         for folder, place in zip(folders, job.places, strict=True):
             self._runs.append(ActiveRun(folder, Path(place.log_folder), self._inputs, job.terms, price))
             stack.enter_context(closing(self._runs[-1]))
-        self._budget = Budget(job.terms.max_cost, self._runs)
+        self._budget = Budget(job.terms.max_cost, (run.account for run in self._runs))
 
     def carry_out(self, model: Model | None) -> Ending:
         launched = any(run.queue.left() for run in self._runs)
@@ -116,11 +116,7 @@ class _Launch:
         if identity.provider == CUSTOM:
             raise Refusal("This run's model was given by a program. Pass it to `pbench.api.run` again to continue.")
         credentials = find_credentials(self._target, self._terms.headers)
-        return provider_source(self._target, credentials, workers, self._before_send, self._runs[0].alerts.add)
-
-    def _before_send(self) -> None:
-        self._shutdown.check()
-        self._budget.check()
+        return provider_source(self._target, credentials, workers, self._shutdown.check, self._runs[0].alerts.add)
 
     async def _drive(self, opening: AbstractAsyncContextManager[Source]) -> None:
         for run in self._runs:

@@ -99,7 +99,7 @@ class Experience:
         self.guess = guess
         self.priced = 0
         self._episodes = self._calls = 0
-        self._total = self._squares = self._dearest = 0.0
+        self._total = self._squares = 0.0
 
     def updated(self, prefix: Prefix) -> Self:
         """Learns from the results that have joined `prefix` since the last call."""
@@ -114,7 +114,6 @@ class Experience:
             self.priced += 1
             self._total += result.cost_usd
             self._squares += result.cost_usd**2
-            self._dearest = max(self._dearest, result.cost_usd)
 
     @property
     def calls_an_episode(self) -> float:
@@ -137,15 +136,6 @@ class Experience:
         reach = 2 * spread * math.sqrt(episodes**2 / self.priced + episodes)
         middle = episodes * self.mean_cost
         return Estimate(middle, max(middle - reach, middle / 4), middle + reach)
-
-    def dear_episode(self, cost_a_call: float | None) -> float:
-        """What to keep back for an episode, so that few need more."""
-        if cost_a_call is None:
-            guessed = self.guess.cost.high if self.guess.cost else 0.0
-        else:
-            guessed = 2 * cost_a_call * self.guess.calls.high  # calls grow dearer with the history
-        seen = min(self._dearest, self.mean_cost + 2 * self._deviation)
-        return seen + max(guessed - seen, 0) / (1 + self.priced)
 
     @property
     def _deviation(self) -> float:

@@ -1,4 +1,4 @@
-"""Keep as many episodes under way as the provider and the budget allow."""
+"""Keeps as many episodes under way as the provider and the budget allow."""
 
 import asyncio
 import traceback
@@ -8,7 +8,7 @@ from contextlib import suppress
 from pbench.models.model import Fault, Halt
 from pbench.protocol.probe import TRIES
 from pbench.runner.active_run import ActiveRun
-from pbench.runner.budget import Budget
+from pbench.runner.budget import Budget, Claim
 from pbench.runner.shutdown import Shutdown
 from pbench.runner.source import Source
 from pbench.store.replay import PlayedEpisode
@@ -25,7 +25,7 @@ def disk_halt(error: OSError) -> Halt:
 class Scheduler:
     def __init__(self, runs: Sequence[ActiveRun], source: Source, budget: Budget, shutdown: Shutdown) -> None:
         self._runs, self._source, self._budget, self._shutdown = runs, source, budget, shutdown
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[None], Claim] = {}
         self._changed = asyncio.Event()
         self._faults_in_a_row = 0
 
@@ -54,23 +54,25 @@ class Scheduler:
             self._shutdown.begin(disk_halt(error))
 
     def _start_one(self) -> bool:
-        """From the run that is furthest behind, so that both namings cover the same episodes at any moment."""
+        """Starts an episode of the run that is furthest behind, so that all runs cover the same ones at any moment."""
         upcoming = [(run.queue.upcoming(idle=not run.under_way), run) for run in self._runs]
         ready = [(sequence, run) for sequence, run in upcoming if sequence is not None]
         if not ready:
             return False
         sequence, run = min(ready, key=lambda pair: pair[0])
-        if not self._budget.allows(run, sequence):
+        level, spent = run.progress_of(sequence)
+        if not self._budget.may_start(run.account, level, spent):
             if self._tasks:
                 return False
             raise self._budget.reached()
-        task = asyncio.create_task(self._attempt(run, sequence, run.start(sequence)))
-        self._tasks.add(task)
+        played, claim = run.start(sequence), self._budget.open(run.account, sequence, level)
+        task = asyncio.create_task(self._attempt(run, played, claim))
+        self._tasks[task] = claim
         task.add_done_callback(self._on_done)
         return True
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
-        self._tasks.remove(task)
+        self._budget.close(self._tasks.pop(task))
         self._changed.set()
         error = None if task.cancelled() else task.exception()
         if isinstance(error, Halt):
@@ -80,9 +82,10 @@ class Scheduler:
         elif error:
             self._shutdown.begin(Halt("bug", f"pbench has a bug. Please report it:\n{self._trace(error)}"))
 
-    async def _attempt(self, run: ActiveRun, sequence: int, played: PlayedEpisode) -> None:
+    async def _attempt(self, run: ActiveRun, played: PlayedEpisode, claim: Claim) -> None:
+        sequence = claim.sequence
         try:
-            await self._play(run, played)
+            await self._play(run, played, claim)
         except Fault as fault:
             # One that failed before proves nothing, and a resumed run must get past it.
             self._faults_in_a_row += fault.kind != "blocked" and not run.queue.has_faulted(sequence)
@@ -99,10 +102,10 @@ class Scheduler:
         if count >= _FAULTS_IN_A_ROW:
             raise Halt("outage", f"{count} episodes in a row met a fault. The last: {fault}") from None
 
-    async def _play(self, run: ActiveRun, played: PlayedEpisode) -> None:
+    async def _play(self, run: ActiveRun, played: PlayedEpisode, claim: Claim) -> None:
         while request := played.request:
+            await self._budget.reserve(claim, request)
             self._shutdown.check()
-            self._budget.check()
             try:
                 reply = await self._source.model.reply(request)
             except (Fault, Halt):

@@ -51,6 +51,7 @@ class Spending(Struct, gc=False):
     unpriced_calls: int = 0  # of `calls` and `discarded`
     priced_usd: float = 0.0
     usage: Usage = field(default_factory=Usage)
+    longest_reply: int = 0  # tokens
     priceable_calls: int = 0  # of the unpriced, those whose tokens are known
     priceable_usage: Usage = field(default_factory=Usage)
 
@@ -76,6 +77,7 @@ class Spending(Struct, gc=False):
             return
         if usage:
             self.usage += usage
+            self.longest_reply = max(self.longest_reply, usage.output_tokens)
         if cost is not None:
             self.priced_usd += cost
             return

@@ -21,7 +21,7 @@ _REPLY = Reply(content="Noted.")
 _ROUND_TRIP = 0.1  # seconds that a refusal takes
 
 
-class _Clock(selectors.DefaultSelector):
+class VirtualClock(selectors.DefaultSelector):
     """Skips ahead where the event loop would sleep."""
 
     now = 0.0
@@ -112,7 +112,7 @@ class Traffic:
 def simulate(limits, seconds, *, latency=4, spread=0.5, max_workers=0, calls_per_minute=None, seed=0):
     """Episodes without end, started as the scheduler starts them. `limits` is one limit, or one for each key."""
     limits = limits if isinstance(limits, dict) else {"key": limits}
-    clock, traffic, pacer, draws = _Clock(), Traffic(), Pacer(max_workers), random.Random(seed)
+    clock, traffic, pacer, draws = VirtualClock(), Traffic(), Pacer(max_workers), random.Random(seed)
     in_flight, tasks = defaultdict(int), set()
 
     async def send(request, key, _aliases):
