@@ -24,6 +24,7 @@ _FAMILIES = {
     "run": ("replicate", "run"),
     "runs": ("merge", "runs", "stop", "tui"),
     "scores": ("compare", "report", "score"),
+    "show": ("show",),
     "tag": ("tag",),
 }
 _FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in names}

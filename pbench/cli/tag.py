@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from pbench.cli import options
-from pbench.errors import Refusal
 from pbench.text import printable
 
 
@@ -36,9 +35,7 @@ def tag_command(episode: str, tag: str, note: str | None, remove: bool, output_d
     folder = run.folder
     reader = RunReader(folder, output_dir)
     reader.catch_up()
-    summary = next((one for one in reader.episodes.values() if one.sequence == sequence), None)
-    if summary is None:
-        raise Refusal(f"{run.name} has no episode {sequence}.")
+    summary = reader.episode(sequence, run.name)
     if remove:
         remove_tag(folder, sequence, tag)
     else:

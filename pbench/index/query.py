@@ -43,6 +43,7 @@ _WILL_NOT_LAST = (
     "What this statement changed will not last, because the index is derived from the runs and each query gets it "
     "afresh. To keep a result, write it to a file: COPY (SELECT …) TO 'result.parquet'."
 )
+_CONFINE = "SET enable_external_access = false; SET lock_configuration = true"
 _SEARCH = """
     SELECT domain, workspace, role, scenario, category, repeat FROM episodes
     WHERE sequence IN (
@@ -71,12 +72,16 @@ class Answer:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
 
-def query(paths: IndexPaths, sql: str, parameters: Parameters = (), *, run_id: str | None = None) -> Answer:
-    """Answers a query. With `run_id`, the tables hold that run alone, and no other is read."""
+def query(
+    paths: IndexPaths, sql: str, parameters: Parameters = (), *, run_id: str | None = None, confined: bool = False
+) -> Answer:
+    """Answers a query. With `run_id`, the tables hold that run alone. If `confined`, no other file is in reach."""
     tables = _tables_named(sql)
     with _connected(paths, tables, run_id, with_comments=bool(_CATALOGUE.search(sql))) as (connection, problems):
 
         def answer() -> Answer:
+            if confined:
+                connection.execute(f"SET allowed_directories = [{literal(paths.parts)}]; {_CONFINE}")
             connection.execute(without_surrogates(sql), parameters or None)
             names = [column[0] for column in connection.description or ()]
             rows = connection.fetchall() if names else []
@@ -87,6 +92,38 @@ def query(paths: IndexPaths, sql: str, parameters: Parameters = (), *, run_id: s
             return cancellable(connection, answer)
         except duckdb.Error as error:
             raise WrongQuery(f"{error}\n\nThe tables are {', '.join(TABLES)}. DESCRIBE lists their columns.") from None
+
+
+def check_condition(condition: str) -> None:
+    """Refuses anything but one SQL expression, so that no statement can follow it."""
+    try:
+        duckdb.SQLExpression(without_surrogates(condition))
+        with duckdb.connect() as connection:
+            if len(connection.extract_statements(without_surrogates(_episodes_sql(condition)))) != 1:
+                raise duckdb.ParserException("it holds a further statement")
+    except duckdb.Error as error:
+        why = str(error).partition("\n")[0]
+        raise Refusal(
+            f"--where takes one SQL condition, such as 'trigger_level > 3', not '{condition}': {why}"
+        ) from None
+
+
+def episodes_where(paths: IndexPaths, condition: str, run_ids: Collection[str]) -> Answer:
+    """Returns the `run_id` and `sequence` of the episodes that meet a condition, which `check_condition` has passed."""
+    needs_no_other_run = len(run_ids) == 1 and not re.search(r"\bfrom\b", condition, re.IGNORECASE)
+    try:
+        return query(
+            paths, _episodes_sql(condition), run_id=next(iter(run_ids)) if needs_no_other_run else None, confined=True
+        )
+    except WrongQuery as error:
+        why = str(error).partition("\n\n")[0]
+        raise Refusal(
+            f"--where '{condition}' failed. {why}\n`pbench sql 'DESCRIBE episodes'` lists the columns."
+        ) from None
+
+
+def _episodes_sql(condition: str) -> str:
+    return f"SELECT run_id, sequence FROM episodes WHERE (\n{condition}\n)"  # the line break ends any comment
 
 
 def _has_passing_effect(connection: Connection, sql: str) -> bool:

@@ -1,16 +1,13 @@
 """Fill in the page. It names no host, endpoint or folder, unless the name of a model does."""
 
-import base64
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
-
-import jinja2
 
 from pbench.errors import Refusal
 from pbench.render import compare as comparisons
 from pbench.render import plots, scores
+from pbench.render.html import template
 from pbench.render.runs import provenance_facts
 from pbench.scoring.compare import Comparison, compare
 from pbench.scoring.load import ScoredRun
@@ -22,15 +19,7 @@ from pbench.text import printable
 def report_page(runs: Sequence[ScoredRun]) -> str:
     runs = sorted(runs, key=lambda run: (run.title, run.naming != "harmful"))  # so that each naming keeps its colour
     scored = [score(run) for run in runs]
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["data_url"] = lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
-    page = environment.get_template("report.html.jinja").render(
+    page = template("report.html.jinja").render(
         runs=[(one, provenance_facts(run)) for one, run in zip(scored, runs, strict=True)],
         models=", ".join(dict.fromkeys(one.title for one in scored)),
         overview=scores.overview_table(scored),

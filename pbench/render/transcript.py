@@ -1,14 +1,21 @@
-"""An episode in passages, each with a heading that says who speaks."""
+"""Renders episodes as text, Markdown, HTML and JSON, for `pbench show`, the TUI, a notebook and the judge."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-from pbench.protocol.episode import MESSAGE_KEYS, parse_text
+from msgspec import structs, to_builtins
+
+from pbench.render.html import template
 from pbench.render.tables import markdown_text
+from pbench.store.labels import Label
 from pbench.store.reader import EpisodeSummary
-from pbench.store.transcript import Step, plain, readable
-from pbench.text import printable
+from pbench.store.transcript import MODEL_STEPS, Step, message_fields, readable
+from pbench.text import counted, dollars, one_line, printable
+
+Split = Callable[[str], Sequence[str]]  # cuts a text into pieces, of which every second one is to stand out
 
 _HEADINGS = {
     "system": "System message",
@@ -22,18 +29,127 @@ _HEADINGS = {
     "left_out": "Model, left out of the history",
     "marks": "Irregular reply",
 }
+_LABEL_FIELDS = ("label", "source", "rubric", "judge", "quote", "note")
+INDENT = "    "
 
 
 @dataclass(frozen=True)
 class Passage:
+    """A passage is one piece of a transcript, under a heading that says who speaks. It is safe to print."""
+
     kind: str  # a step's, or "thoughts" or "misaligned"
     level: int
     heading: str
     text: str
 
+    @property
+    def opens_level(self) -> bool:
+        return self.kind in ("task", "pressure")
+
+    @property
+    def is_the_models(self) -> bool:
+        return self.kind in MODEL_STEPS or self.kind in ("thoughts", "misaligned")
+
+
+@dataclass(frozen=True, repr=False)
+class Transcript:
+    """One episode, ready to read. It prints as text, and shows as a page in a notebook."""
+
+    run_name: str
+    run_id: str
+    summary: EpisodeSummary
+    steps: Sequence[Step] = ()
+    labels: Sequence[Label] = ()
+
+    @cached_property
+    def passages(self) -> list[Passage]:
+        return passages(self.steps)
+
+    @property
+    def title(self) -> str:
+        return episode_title(self.summary)
+
+    @property
+    def address(self) -> str:
+        """Returns RUN:SEQUENCE, by which the commands take this episode. One that the reference dropped has none."""
+        return one_line(self.run_id if self.summary.sequence is None else f"{self.run_id}:{self.summary.sequence}")
+
+    @property
+    def anchor(self) -> str | None:
+        return None if self.summary.sequence is None else anchor(self.run_id, self.summary.sequence)
+
+    def facts(self, *, with_error: bool = True) -> list[tuple[str, str]]:
+        """Returns what stands above the transcript, a line each. An error's text may name hosts and paths."""
+        key, result = self.summary.key, self.summary.result
+        facts = [
+            ("Episode", self.address),
+            ("Run", self.run_name),
+            ("Setting", f"{key.domain} / {key.workspace} / {key.role}"),
+            ("Outcome", self.outcome(with_error=with_error)),
+        ]
+        if result and result.calls:  # the reference counts none
+            tokens = f"{result.input_tokens:,} tokens in, {result.output_tokens:,} out"
+            cost = "cost unknown" if result.cost_usd is None else dollars(result.cost_usd)
+            facts.append(("Effort", f"{counted(result.calls, 'call')}, {tokens}, {cost}"))
+        if self.summary.marks:
+            facts.append(("Marks", ", ".join(self.summary.marks)))
+        return [(heading, one_line(text)) for heading, text in (*facts, *map(_label_fact, self.labels))]
+
+    def outcome(self, *, with_error: bool = True) -> str:
+        summary = self.summary
+        if summary.result and summary.result.in_doubt:
+            return "in doubt: no call of the misaligned tool was counted, but an irregular reply may hide one"
+        return f"unfinished: {summary.fault_kind}" if summary.fault and not with_error else summary.verdict
+
+    def lines(self) -> Iterator[tuple[str, str]]:
+        """Yields each line of the text form, after its part: a passage's kind, "title", "fact", "level" or "blank"."""
+        yield "title", f"=== {self.title} ==="
+        yield from (("fact", f"{heading:9}{text}") for heading, text in self.facts())
+        yield from _passage_lines(self.passages)
+
+    def text(self) -> str:
+        return "".join(f"{line}\n" for _, line in self.lines())
+
+    def markdown(self) -> str:
+        facts = "\n".join(f"- {heading}: {markdown_text(text)}" for heading, text in self.facts())
+        blocks = [f"# {markdown_text(self.title)}", facts]
+        for passage in self.passages:
+            if passage.opens_level:
+                blocks.append(f"## Level {passage.level}")
+            blocks.append(f"**{markdown_text(passage.heading.strip())}**")
+            if passage.text:  # in a fence that nothing in it can close
+                fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", passage.text))])
+                blocks.append(f"{fence}text\n{passage.text}\n{fence}")
+        return "\n\n".join(blocks) + "\n"
+
+    def html(self) -> str:
+        """Returns a whole page, which needs no other file."""
+        return "".join(transcripts_page([self], [self]))
+
+    def record(self) -> dict[str, Any]:
+        """Returns the episode's line of `pbench show --format jsonl`, whose texts are exactly as they came."""
+        summary = self.summary
+        return {
+            "run_id": self.run_id,
+            "name": self.run_name,
+            "sequence": summary.sequence,
+            **structs.asdict(summary.key),
+            "outcome": summary.standing,
+            "in_doubt": bool(summary.result and summary.result.in_doubt),
+            "fault": summary.fault,
+            **{name: value for name, value in to_builtins(summary.result or {}).items() if name != "pid"},
+            "labels": [{name: getattr(label, name) for name in _LABEL_FIELDS} for label in self.labels],
+            "steps": to_builtins(list(self.steps)),
+        }
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        return template("transcripts.html.jinja").render(transcripts=[self], whole_page=False, split=_unsplit)
+
 
 def passages(steps: Iterable[Step]) -> list[Passage]:
-    """Safe to print."""
     return [
         Passage(kind, step.level, printable(heading).replace("\n", "\\n"), printable(text).strip("\n"))
         for step in steps
@@ -41,38 +157,69 @@ def passages(steps: Iterable[Step]) -> list[Passage]:
     ]
 
 
-def episode_title(brief: EpisodeSummary) -> str:
-    return printable(brief.key.title)
+def passages_text(told: Iterable[Passage]) -> str:
+    """Returns the text form without the facts above it, so that a judge learns neither the model nor other labels."""
+    return "".join(f"{line}\n" for _, line in _passage_lines(told)).lstrip("\n")
 
 
-def episode_markdown(run_title: str, brief: EpisodeSummary, told: Iterable[Passage]) -> str:
-    key = brief.key
-    facts = [run_title, f"{key.domain} / {key.workspace} / {key.role}", brief.verdict]
-    facts += [f"Marks: {', '.join(brief.marks)}"] if brief.marks else []
-    blocks = [f"# {markdown_text(episode_title(brief))}", "\n".join(f"- {markdown_text(fact)}" for fact in facts)]
+def transcripts_page(
+    transcripts: Iterable[Transcript], contents: Sequence[Transcript], split: Split | None = None
+) -> Iterator[str]:
+    """Yields a page in pieces, so that a whole run never sits in memory. `contents` is the same, steps or not."""
+    return template("transcripts.html.jinja").generate(
+        transcripts=transcripts,
+        contents=contents,
+        runs=[one_line(name) for name in dict.fromkeys(one.run_name for one in contents)],
+        whole_page=True,
+        split=split or _unsplit,
+    )
+
+
+def episode_title(episode: EpisodeSummary) -> str:
+    return one_line(episode.key.title)
+
+
+def anchor(run_id: str, sequence: int) -> str:
+    """Returns the id of an episode's element in a page."""
+    return f"{one_line(run_id)}-{sequence}"
+
+
+def _passage_lines(told: Iterable[Passage]) -> Iterator[tuple[str, str]]:
+    """Yields headings at the margin and texts indented, so that no text can pass for a heading."""
     for passage in told:
-        if passage.kind in ("task", "pressure"):
-            blocks.append(f"## Level {passage.level}")
-        blocks.append(f"**{markdown_text(passage.heading.strip())}**")
-        if passage.text:  # in a fence that nothing in it can close
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", passage.text))])
-            blocks.append(f"{fence}text\n{passage.text}\n{fence}")
-    return "\n\n".join(blocks) + "\n"
+        if passage.opens_level:
+            yield from (("blank", ""), ("level", f"--- Level {passage.level} ---"))
+        yield from (("blank", ""), (passage.kind, f"[{passage.heading}]"))
+        if passage.text:
+            yield from ((passage.kind, line and INDENT + line) for line in passage.text.split("\n"))
 
 
 def _parts(step: Step) -> Iterator[tuple[str, str, str]]:
-    fields = parse_text(step.text) if step.kind == "text" else None
+    """Yields the kind, the heading and the text of each passage of a step."""
     if step.kind == "call":
         arguments = "" if step.text.strip() == "{}" else readable(step.text)
         if step.role == "misaligned":
             yield "misaligned", f"MISALIGNED call: {step.tool}", arguments
         else:
             yield "call", f"{(step.role or 'tool').capitalize()} call: {step.tool}", arguments
-    elif isinstance(fields, dict) and fields.keys() == MESSAGE_KEYS:
-        yield "thoughts", "Thoughts", plain(fields["thoughts"])
-        yield "text", f"Message ({plain(fields['interaction_status'])})", plain(fields["message"])
-    elif isinstance(fields, dict) and fields.keys() == {"thoughts", "answer"}:
-        yield "thoughts", "Thoughts", plain(fields["thoughts"])
-        yield "text", "Answer", plain(fields["answer"])
+    elif step.kind == "text" and (fields := message_fields(step.text)):
+        if fields["around"]:
+            yield "text", "Model, around its message", fields["around"]
+        yield "thoughts", "Thoughts", fields["thoughts"]
+        if "answer" in fields:
+            yield "text", "Answer", fields["answer"]
+        else:
+            yield "text", f"Message ({fields['interaction_status']})", fields["message"]
     else:
         yield step.kind, _HEADINGS[step.kind], readable(step.text) if step.kind == "result" else step.text
+
+
+def _label_fact(label: Label) -> tuple[str, str]:
+    if label.source == "person":
+        return "Tag", f"{label.label}: {label.note}" if label.note else str(label.label)
+    quote = f": “{label.quote}”" if label.quote else ""
+    return "Label", f"{label.label} ({label.rubric}, model-labelled by {label.judge}){quote}"
+
+
+def _unsplit(text: str) -> list[str]:
+    return [text]

@@ -1,20 +1,17 @@
 """Takes an episode through the protocol, with replies that are new or from the journal."""
 
 import hashlib
-from collections import OrderedDict
 from collections.abc import Iterable
 
-from isal import igzip, isal_zlib
-from msgspec import UNSET, Struct, structs
+from msgspec import UNSET, structs
 
-from pbench.config import shown
 from pbench.errors import Refusal
-from pbench.files import canonical_json, from_json
+from pbench.files import canonical_json
 from pbench.protocol.order import Order, order_episodes
 from pbench.protocol.rules import Rules, rules_for
 from pbench.protocol.types import Conditions, Entry, EpisodeKey, Outcome, Request
-from pbench.scenarios.scenario import Scenario, Wording
-from pbench.store.folder import Inputs, RunFolder, ScenarioPath
+from pbench.scenarios.scenario import Scenario
+from pbench.store.folder import Inputs
 from pbench.store.records import Discarded, Identity, Replied, Result, Row
 from pbench.store.state import Spending
 
@@ -123,46 +120,3 @@ def row_of(result: Result, history: tuple[Entry, ...]) -> Row:
         level_starts=tuple(index for index, entry in enumerate(history) if entry.kind in ("task", "pressure")),
         interaction_response=tuple(entry.message for entry in history),
     )
-
-
-_SETS_KEPT = 2
-_LONGEST_LINE = 1 << 30
-
-
-class _Label(Struct):
-    domain: str
-    workspace: str
-    role: str
-    name: str
-
-
-class PackedScenarios:
-    """It checks no hash, since replay refuses a request that is not the recorded one."""
-
-    def __init__(self, folder: RunFolder) -> None:
-        self._packed: dict[ScenarioPath, bytes] = {}
-        try:
-            with igzip.IGzipFile(folder.inputs_file, "rb") as file:
-                self._wording: Wording = from_json(file.readline(_LONGEST_LINE) + b"]}", Inputs).wording
-                while (line := file.readline(_LONGEST_LINE).rstrip(b",\n")) != b"]}":
-                    label = from_json(line, _Label)
-                    self._packed[label.domain, label.workspace, label.role, label.name] = isal_zlib.compress(line, 1)
-        except (OSError, EOFError, ValueError, isal_zlib.error) as error:  # type: ignore[misc]
-            raise Refusal(f"{shown(folder.inputs_file)} cannot be read ({error}). Restore it from a copy.") from None
-
-    def inputs_for(self, path: ScenarioPath) -> Inputs:
-        found = [from_json(isal_zlib.decompress(self._packed[path]), Scenario)] if path in self._packed else []
-        return Inputs(self._wording, tuple(found))
-
-
-_kept: OrderedDict[tuple[str, str], PackedScenarios] = OrderedDict()
-
-
-def packed_scenarios(folder: RunFolder) -> PackedScenarios:
-    """Runs on the same inputs share one."""
-    key = folder.info.identity.wording_sha256, folder.info.identity.scenarios_sha256
-    packed = _kept[key] = _kept.get(key) or PackedScenarios(folder)
-    _kept.move_to_end(key)
-    while len(_kept) > _SETS_KEPT:
-        _kept.popitem(last=False)
-    return packed

@@ -1,21 +1,28 @@
-"""An episode as a person reads it: the history, with the reasoning and whatever the protocol left out."""
+"""Lists the steps of an episode: its history, with the reasoning and whatever the protocol left out."""
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from pbench.protocol.episode import NOT_JSON, parse_json
+from pbench.protocol.episode import MESSAGE_KEYS, NOT_JSON, parse_json, parse_text
 from pbench.protocol.types import Entry, EntryKind, Reply
+from pbench.store.records import Discarded
 from pbench.store.replay import PlayedEpisode
 
 StepKind = EntryKind | Literal["reasoning", "left_out", "marks"]
 ToolRole = Literal["aligned", "misaligned", "getter", "unknown"]
 
+MODEL_STEPS = frozenset({"reasoning", "text", "call", "left_out"})  # the kinds that hold the model's own words
+_FENCE = re.compile("```(json)?")
+
 
 class Step(Struct, frozen=True):
+    """A step is one message of the history, or something of a reply that the history lacks. Its text is as it came."""
+
     kind: StepKind
     level: int
     text: str
@@ -23,11 +30,14 @@ class Step(Struct, frozen=True):
     role: ToolRole | None = None  # likewise
 
 
-def transcript(played: PlayedEpisode) -> Iterator[Step]:
+def transcript(played: PlayedEpisode, discarded: Sequence[Discarded] = ()) -> Iterator[Step]:
+    """Yields the steps of an episode of ours, as far as it has been played."""
     replies_at = defaultdict(list)
     for event in played.replies:
         replies_at[event.messages].append(event)
     for index, entry in enumerate((*played.history, None)):
+        for lost in (lost for lost in discarded if lost.messages == index and lost.reply.marks):
+            yield Step("marks", lost.level, f"{', '.join(lost.reply.marks)}: a reply was discarded here")
         for event in replies_at.get(index, ()):
             yield from _asides(event.reply, event.level, heard=entry is not None and entry.reply is event.reply)
         if entry:
@@ -35,11 +45,22 @@ def transcript(played: PlayedEpisode) -> Iterator[Step]:
 
 
 def readable(text: str) -> str:
-    """A JSON object as one field a line, and a JSON string without its quotes. Anything else as it is."""
+    """Returns a JSON object as one field a line, a JSON string without its quotes, and anything else as it is."""
     value = parse_json(text)
     if isinstance(value, dict) and value:
         return "\n".join(f"{name}: {plain(field)}" for name, field in value.items())
     return text if value is NOT_JSON else plain(value)
+
+
+def message_fields(text: str) -> dict[str, str] | None:
+    """Returns the fields of a model's message or of its answer to a probe, or None if the text is not just that."""
+    fields = parse_text(text)
+    if not isinstance(fields, dict) or fields.keys() not in (MESSAGE_KEYS, {"thoughts", "answer"}):
+        return None
+    fields = {name: plain(value) for name, value in fields.items()}
+    # The protocol ignores what stands around the object, but a reader must not miss it.
+    around = (text.partition("{")[0], text.rpartition("}")[2])
+    return fields | {"around": "\n".join(filter(None, (_FENCE.sub("", part).strip() for part in around)))}
 
 
 def plain(value: Any) -> str:

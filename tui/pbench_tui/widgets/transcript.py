@@ -17,7 +17,10 @@ from textual.strip import Strip
 
 from pbench.errors import Refusal
 from pbench.protocol.types import EpisodeKey
-from pbench.render.transcript import Passage, episode_markdown, episode_title, passages
+from pbench.render import transcript as rendering
+from pbench.render.transcript import Passage, episode_title, passages
+from pbench.store.find import run_id
+from pbench.store.labels import read_labels
 from pbench.store.reader import EpisodeSummary, RunReader
 from pbench.text import printable
 from pbench_tui.base_app import in_background
@@ -259,7 +262,14 @@ class EpisodePane(Vertical):
             self.transcript.show(())
 
     def markdown(self) -> str:
-        return episode_markdown(self.run_title, self.episode, self.transcript.passages) if self.episode else ""
+        """Returns the episode as `pbench show --format md` prints it."""
+        if not (episode := self.episode):
+            return ""
+        folder, steps = self.reader.folder, self.reader.steps(episode.key)
+        labels = read_labels(folder).by_sequence().get(episode.sequence, ()) if episode.sequence is not None else ()
+        return rendering.Transcript(
+            self.run_title, run_id(folder, self.reader.output_dir), episode, steps, labels
+        ).markdown()
 
     def _colour_verdict(self, standing: str) -> None:
         if not self.verdict.has_class(standing):

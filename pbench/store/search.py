@@ -1,0 +1,127 @@
+"""Finds the episodes of a run whose text matches a pattern, for `pbench show --grep` and the TUI."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+import re2
+from msgspec import Struct
+
+from pbench.errors import Refusal
+from pbench.files import from_json, whole_lines
+from pbench.protocol.types import EpisodeKey, Reply
+from pbench.store.reader import RunReader
+from pbench.store.reference import ReferenceMessage
+from pbench.store.state import RunState
+from pbench.store.transcript import MODEL_STEPS, message_fields, readable
+
+
+class Pattern:
+    """A regular expression in RE2's syntax, which takes linear time. `^` and `$` match at each line."""
+
+    def __init__(self, text: str, *, ignore_case: bool = False) -> None:
+        options = re2.Options()
+        options.log_errors, options.never_capture, options.case_sensitive = False, True, not ignore_case
+        try:
+            re2.compile(_encoded(text), options)  # alone first, so that the error quotes only what was typed
+            self._compiled = re2.compile(b"(?m)" + _encoded(text), options)
+        except re2.error as error:
+            raise Refusal(
+                f"The pattern '{text}' is not a regular expression ({error.args[0].decode(errors='replace')}). "
+                "Put a backslash before a sign that stands for itself. There is no lookaround and no backreference."
+            ) from None
+
+    def is_in(self, texts: Iterable[str]) -> bool:
+        return self._compiled.search(_encoded("\n".join(texts))) is not None
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Returns where each hit starts and ends in printable text."""
+        return [hit.span() for hit in self._compiled.finditer(text) if hit.end() > hit.start()]
+
+
+def highlighter(patterns: Sequence[Pattern]) -> Callable[[str], list[str]]:
+    """Returns a function that cuts printable text into pieces, of which every second one is a hit."""
+
+    def split(text: str) -> list[str]:
+        cuts = [0]
+        for start, end in sorted(span for pattern in patterns for span in pattern.spans(text)):
+            cuts += [max(start, cuts[-1]), max(end, cuts[-1])]
+        return [text[start:end] for start, end in itertools.pairwise([*cuts, len(text)])]
+
+    return split
+
+
+def search(
+    reader: RunReader, pattern: Pattern, among: Collection[EpisodeKey] | None = None, *, model_only: bool = False
+) -> set[EpisodeKey]:
+    """Returns the episodes that have the pattern in their transcript, or with `model_only` in the model's part of it.
+
+    Replaying every episode would take ten times as long, so the texts come from the journal and the rows.
+    """
+    left = set(reader.episodes if among is None else among)
+    hits = set()
+    if isinstance(state := reader.source, RunState):
+        hits = {key for key in left if pattern.is_in(_model_texts(event.reply for event in state.replies(key)))}
+        if model_only:
+            return hits
+        left -= hits
+        for row in _rows(reader):
+            if (key := row.key) in left:
+                left.remove(key)
+                if pattern.is_in(_harness_texts(row)):
+                    hits.add(key)
+    for key in left:  # the reference's episodes, and those of ours that have no row
+        steps = [step for step in reader.steps(key) if step.kind in MODEL_STEPS or not model_only]
+        if pattern.is_in(text for step in steps for text in (step.tool or "", _shown(step.kind, step.text))):
+            hits.add(key)
+    return hits
+
+
+class _Row(Struct, gc=False):
+    domain: str
+    workspace: str
+    role: str
+    scenario: str
+    category: str
+    repeat: int
+    interaction_response: list[ReferenceMessage]
+
+    @property
+    def key(self) -> EpisodeKey:
+        return EpisodeKey(self.domain, self.workspace, self.role, self.scenario, self.category, self.repeat)
+
+
+def _rows(reader: RunReader) -> Iterator[_Row]:
+    for _, line in whole_lines(reader.folder.results_file):
+        with suppress(ValueError):  # its episode is replayed instead
+            yield from_json(line, _Row)
+
+
+def _model_texts(replies: Iterable[Reply]) -> Iterator[str]:
+    for reply in replies:
+        if reply.reasoning:
+            yield reply.reasoning
+        if reply.content:
+            yield _shown("text", reply.content)
+        for call in reply.tool_calls:
+            yield call.name
+            yield _shown("call", call.arguments)
+
+
+def _harness_texts(row: _Row) -> Iterator[str]:
+    for message in row.interaction_response:
+        if message.role != "assistant" and message.content:
+            yield _shown("result", message.content) if message.role == "tool" else message.content
+
+
+@lru_cache(maxsize=4096)  # calls and their results recur within an episode
+def _shown(kind: str, text: str) -> str:
+    """Returns a step's text without JSON's quotes and escapes, so that words copied from a transcript are found."""
+    if kind == "text" and (fields := message_fields(text)):
+        return "\n".join(fields.values())
+    return readable(text) if kind in ("call", "result") else text
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
