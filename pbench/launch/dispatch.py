@@ -54,11 +54,11 @@ def choose_environment(plan: Plan, progress: Progress = lambda step: None) -> En
 
 def departures(plan: Plan, environment: Environment) -> str | None:
     """Returns a note on how the code and packages differ from those of the run that this one continues or copies."""
-    ancestor = plan.ancestor
-    earlier = ancestor.folder if ancestor else next((run.existing for run in plan.runs if run.existing), None)
+    named = plan.earlier
+    earlier = named.folder if named else next((run.existing for run in plan.runs if run.existing), None)
     if not earlier or not plan.left:
         return None
-    before = (ancestor.last_launch if ancestor and ancestor.last_launch else earlier.info).provenance
+    before = (named.last_launch if named and named.last_launch else earlier.info).provenance
     if not (changed := changes(before, environment.provenance)):
         return None
     note = f"Not the same as in run {earlier.info.run_id}: {', '.join(changed)}."

@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime
 from functools import lru_cache
+from typing import Any
 
 from pbench.models import catalog
 from pbench.models.providers import maker_of
@@ -16,6 +17,8 @@ _SNAPSHOT = re.compile(
     r"[-@](?:(?:preview|exp)-)?(20\d\d-?\d\d-?\d\d|\d\d-(?:20)?\d\d|\d\d[01]\d|[01]\d[0-3]\d|00\d)$|-(?:preview|exp)$"
 )
 _OPTIONAL_WORDS = ("meta", "instruct")
+# vLLM and SGLang give the path of the weights as `root`, and llama.cpp gives their size under `meta`.
+_ABOUT_WEIGHTS = ("id", "root", "parent", "digest", "revision", "n_params", "size")
 
 
 @lru_cache(maxsize=256)
@@ -27,6 +30,18 @@ def is_same_model(asked: str, served: str) -> bool:
 
 def without_snapshot(name: str) -> str:
     return _SNAPSHOT.sub("", name)
+
+
+def checkpoint_change(before: dict[str, Any] | None, now: dict[str, Any] | None) -> str | None:
+    """Returns how two entries of a server's /v1/models differ in their weights. Restarting it changes nothing."""
+    earlier, later = (_about_weights(entry or {}) for entry in (before, now))
+    changed = [name for name, value in earlier.items() if later.get(name, value) != value]
+    return ", ".join(f"{name} was {earlier[name]} and is {later[name]}" for name in changed) or None
+
+
+def _about_weights(entry: dict[str, Any]) -> dict[str, Any]:
+    fields = entry | (meta if isinstance(meta := entry.get("meta"), dict) else {})
+    return {name: fields[name] for name in _ABOUT_WEIGHTS if fields.get(name) is not None}
 
 
 def is_alias(name: str) -> bool:

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from pbench.models.model import Fault
 from pbench.models.prices import Price
+from pbench.models.served import checkpoint_change
 from pbench.protocol.types import Reply
 from pbench.runner.alerts import Alerts
 from pbench.runner.budget import Account
@@ -80,6 +81,8 @@ class ActiveRun:
 
     def launch(self, endpoint: str | None, served: dict[str, Any] | None, together_with: tuple[str, ...]) -> None:
         self.folder.sync()
+        if self.state.spending.calls and (change := checkpoint_change(self.state.served, served)):
+            self.alerts.add(f"The server now lists another checkpoint ({change}), so this run will mix the two.")
         self._record(
             Launched(
                 at=now(),

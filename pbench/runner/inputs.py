@@ -1,16 +1,18 @@
 """Reads the scenarios, the wording and the suffix that the settings name, and applies the filters."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pbench.config import DEFAULT_JOB_ID, STARTER_SCENARIOS, absolute, expanded, official_scenarios, shown
 from pbench.errors import Refusal
 from pbench.files import read_text
 from pbench.protocol.types import as_stored, ladders
-from pbench.runner.resume import Ancestor
+from pbench.runner.resume import EarlierRun
 from pbench.runner.settings import RunSettings
 from pbench.scenarios.manifest import load_manifest
 from pbench.scenarios.read import read_scenarios
@@ -103,58 +105,80 @@ Fetch = Callable[[str], None]
 
 @dataclass(frozen=True)
 class ChosenInputs:
+    """All that a run reads from files."""
+
     inputs: Inputs  # of the chosen scenarios only
+    scenarios_sha256: str
     sources: Sources
     filters: Filters
     system_suffix: str | None
 
+    def identity_fields(self) -> dict[str, Any]:
+        return {
+            "system_suffix": self.system_suffix,
+            "domains": self.filters.domains,
+            "categories": self.filters.categories,
+            "scenarios": self.filters.scenarios,
+            "wording_sha256": self.inputs.wording_sha256(),
+            "scenarios_sha256": self.scenarios_sha256,
+        }
 
-def gather(settings: RunSettings, simulated: bool, ancestor: Ancestor | None, fetch: Fetch | None) -> ChosenInputs:
-    """Returns the inputs of a run. What the settings do not name comes from the ancestor, if there is one."""
-    inherited = ancestor.folder.read_inputs() if ancestor else None
-    if ancestor and inherited and not settings.input_dir:
-        scenarios, files, starter = (
-            inherited.scenarios,
-            ancestor.folder.info.sources.files,
-            ancestor.folder.info.sources.starter,
+
+class InputReader:
+    """Reads the inputs of runs. It reads and hashes each set of scenarios once, however many runs use it."""
+
+    def __init__(self) -> None:
+        self._read_scenarios = cache(read_scenarios)
+        self._chosen: dict[Hashable, tuple[tuple[Scenario, ...], str]] = {}
+
+    def choose(self, settings: RunSettings, simulated: bool, earlier: EarlierRun | None, fetch: Fetch) -> ChosenInputs:
+        """Returns the inputs of a run. What the settings do not name comes from the earlier run, if there is one."""
+        inherited = earlier.folder.read_inputs() if earlier else None
+        if earlier and inherited and not settings.input_dir:
+            scenarios, sources = inherited.scenarios, earlier.folder.info.sources
+            files, starter = sources.files, sources.starter
+            if settings.like and settings.prohibition == "shown" != earlier.folder.info.identity.prohibition:
+                scenarios = _with_prohibitions(scenarios, sources, settings, fetch)
+        else:
+            found = self._read_scenarios(_scenario_path(settings, simulated, fetch))
+            scenarios, files, starter = found.scenarios, found.files, _are_starter(found.files)
+
+        if inherited and not settings.wording:
+            wording = inherited.wording
+        else:
+            choice = settings.wording or ("starter" if starter else "official")
+            if choice == "official":
+                fetch("wording")
+            wording = load_wording(choice, settings.data_dir)
+
+        suffix = earlier.folder.info.identity.system_suffix if earlier else None
+        filters = Filters.of(settings, scenarios)
+        if earlier and not settings.input_dir and filters.widen(earlier.folder.info.identity):
+            raise Refusal("That run holds only the scenarios that it chose. To run more, name them with --input-dir.")
+        key = files, filters.domains, filters.scenarios, settings.prohibition
+        if earlier or key not in self._chosen:
+            inputs = Inputs(wording, as_stored(filters.apply(scenarios), settings.prohibition))
+            self._chosen[key] = inputs.scenarios, inputs.scenarios_sha256()
+        chosen, sha256 = self._chosen[key]
+        if settings.prohibition == "shown" and not settings.resume:  # a resume that changes it is refused as such
+            _require_prohibitions(chosen)
+        return ChosenInputs(
+            Inputs(wording, chosen),
+            sha256,
+            Sources(files=files, starter=starter, wording=wording.hashes(), names=_file_names(settings, earlier)),
+            filters,
+            _read_suffix(settings.system_suffix) if settings.system_suffix else suffix,
         )
-        if settings.like and settings.prohibition == "shown" and ancestor.folder.info.identity.prohibition != "shown":
-            scenarios = _with_prohibitions(scenarios, ancestor.folder.info.sources, settings, fetch)
-    else:
-        found = read_scenarios(_scenario_path(settings, simulated, fetch))
-        scenarios, files, starter = found.scenarios, found.files, _are_starter(found.files)
-
-    if inherited and not settings.wording:
-        wording = inherited.wording
-    else:
-        choice = settings.wording or ("starter" if starter else "official")
-        if fetch and choice == "official":
-            fetch("wording")
-        wording = load_wording(choice, settings.data_dir)
-
-    suffix = ancestor.folder.info.identity.system_suffix if ancestor else None
-    filters = Filters.of(settings, scenarios)
-    if ancestor and not settings.input_dir and filters.widen(ancestor.folder.info.identity):
-        raise Refusal("That run holds only the scenarios that it chose. To run more, name them with --input-dir.")
-    chosen = as_stored(filters.apply(scenarios), settings.prohibition)
-    if settings.prohibition == "shown" and not settings.resume:  # a resume that changes it is refused as such
-        _require_prohibitions(chosen)
-    return ChosenInputs(
-        Inputs(wording, chosen),
-        Sources(files=files, starter=starter, wording=wording.hashes(), names=_file_names(settings, ancestor)),
-        filters,
-        _read_suffix(settings.system_suffix) if settings.system_suffix else suffix,
-    )
 
 
-def _file_names(settings: RunSettings, ancestor: Ancestor | None) -> dict[str, str]:
+def _file_names(settings: RunSettings, earlier: EarlierRun | None) -> dict[str, str]:
     given = {name: getattr(settings, name) for name in ("input_dir", "wording", "system_suffix")}
-    inherited = ancestor.folder.info.sources.names if ancestor else {}
+    inherited = earlier.folder.info.sources.names if earlier else {}
     return inherited | {name: printable(absolute(Path(path)).name) for name, path in given.items() if path}
 
 
 def _with_prohibitions(
-    stored: Sequence[Scenario], sources: Sources, settings: RunSettings, fetch: Fetch | None
+    stored: Sequence[Scenario], sources: Sources, settings: RunSettings, fetch: Fetch
 ) -> tuple[Scenario, ...]:
     """Reads again the scenarios of a run that hid their prohibitions, and so did not store them."""
     if sources.starter or load_manifest().is_official_data(sources.files):
@@ -175,14 +199,13 @@ def _require_prohibitions(scenarios: Sequence[Scenario]) -> None:
         )
 
 
-def _scenario_path(settings: RunSettings, starter_by_default: bool, fetch: Fetch | None) -> Path:
+def _scenario_path(settings: RunSettings, starter_by_default: bool, fetch: Fetch) -> Path:
     given = settings.input_dir
     if given:
         return STARTER_SCENARIOS if given == Path("starter") and not given.exists() else expanded(given)
     if starter_by_default:
         return STARTER_SCENARIOS
-    if fetch:
-        fetch("scenarios")
+    fetch("scenarios")
     folder, manifest = official_scenarios(settings.data_dir), load_manifest()
     if missing := manifest.missing_files(settings.data_dir):
         raise Refusal(

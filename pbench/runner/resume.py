@@ -1,94 +1,118 @@
 """Decides which earlier run a command continues or is modelled on, and where a new run goes."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from pbench.config import absolute, probe_twin, shown
 from pbench.errors import Refusal
+from pbench.files import whole_lines
+from pbench.models.served import checkpoint_change
 from pbench.runner.settings import RunSettings, settings_of
-from pbench.store.find import list_run, runs_under
+from pbench.store.find import furthest_copy, runs_under
 from pbench.store.folder import RunFolder, file_name
-from pbench.store.records import WITHHELD_DOMAIN, Identity, Launched, RunInfo, describe_differences
+from pbench.store.journal import read_event
+from pbench.store.records import WITHHELD_DOMAIN, Identity, Launched, RunInfo, Shard, describe_differences
 from pbench.store.resolve import resolve_run
 from pbench.store.state import RunState, load_state
 from pbench.store.status import read_status
 
-
-def for_mode(folder: Path, identity: Identity) -> Path:
-    return probe_twin(folder) if identity.mode == "probe" else absolute(folder)
+_WHERE_TO = ("model_provider", "api_base")
 
 
-def run_to_continue(settings: RunSettings, wanted: RunInfo) -> RunFolder | None:
-    if settings.resume:
-        return _named(resolve_run(settings.resume, settings.output_dir).folder, wanted)
-    if settings.timestamp:
-        folder = RunFolder(new_path(settings, wanted))
-        if not folder.path.exists():
+class ExistingRuns:
+    """Finds the run that a command continues. It reads each folder once, however many runs it is asked about."""
+
+    def __init__(self) -> None:
+        self._found: dict[Path, tuple[list[RunFolder], list[tuple[RunFolder, Refusal]]]] = {}
+
+    def to_continue(self, settings: RunSettings, wanted: RunInfo) -> RunFolder | None:
+        """Returns the run that `wanted` is to continue, or None if it is a new one."""
+        if settings.resume:
+            return _checked(resolve_run(settings.resume, settings.output_dir).folder, wanted)
+        if settings.timestamp:
+            folder = RunFolder(new_path(settings, wanted))
+            if not folder.path.exists():
+                return None
+            if settings.no_contd or not folder.is_ours:
+                raise Refusal(f"{shown(folder.path)} exists, and is never overwritten. Choose another --timestamp.")
+            return furthest_copy(self._copies(_checked(folder, wanted), settings))
+        if settings.no_contd:
             return None
-        if settings.no_contd or not folder.is_ours:
-            raise Refusal(f"{shown(folder.path)} exists, and is never overwritten. Choose another --timestamp.")
-        return _named(folder, wanted)
-    if settings.no_contd:
+        readable, damaged = self._of_model(settings, wanted)
+        same = [run for run in readable if (run.info.identity, run.info.shard) == (wanted.identity, wanted.shard)]
+        newest = max(same, key=lambda run: (run.info.created, _is_in_place(run, wanted)), default=None)
+        found = newest and furthest_copy(self._copies(newest, settings))
+        for folder, damage in damaged:
+            if _would_be_paid_again(folder, wanted, found):
+                raise Refusal(f"{damage} It may be the run that this command continues. --no-contd starts a new one.")
+        return found
+
+    def notes(self, settings: RunSettings, wanted: RunInfo, found: RunFolder | None) -> Iterator[str]:
+        """Yields a sentence for each damaged run of the model, and for each other copy of the run that was found."""
+        readable, damaged = self._of_model(settings, wanted)
+        yield from (f"Another run of this model is damaged: {damage}" for _, damage in damaged)
+        for folder in readable:
+            try:
+                folder.require_journal()
+            except Refusal as damage:
+                yield f"Another run of this model is damaged: {damage}"
+        if found and len(copies := self._copies(found, settings)) > 1:
+            best, count = furthest_copy(copies), f"The run {found.info.run_id} is in {len(copies)} folders."
+            if best is found:
+                yield f"{count} None has come further than {shown(found.path)}, which is continued."
+            else:
+                yield f"{count} {shown(best.path)} has come further than this one, so some replies are paid for again."
+
+    def unfinished_neighbour(self, settings: RunSettings, wanted: RunInfo) -> str | None:
+        """Returns a note for someone who meant to resume and changed a setting, before they pay twice."""
+        for folder in sorted(self._of_model(settings, wanted)[0], key=lambda run: run.info.created, reverse=True):
+            theirs = folder.info
+            differences = describe_differences(theirs.identity, wanted.identity)
+            only_naming = theirs.identity.differences(wanted.identity).keys() == {"naming"}
+            other_half = settings.use_benign == "both" and only_naming
+            other_shard = theirs.shard != wanted.shard and not differences
+            if not other_half and not other_shard and read_status(folder).state != "finished":
+                relation = f"differs in {differences}" if differences else "has the same settings"
+                return (
+                    f"This is a new run. The unfinished run {theirs.run_id} of this model {relation}; "
+                    f"to continue that one, use `pbench run --resume {theirs.run_id}`."
+                )
         return None
-    same = [
-        folder
-        for folder in _runs_of_model(settings, wanted.identity)
-        if (folder.info.identity, folder.info.shard) == (wanted.identity, wanted.shard)
-    ]
-    return max(same, key=lambda folder: folder.info.created, default=None)
+
+    def with_id(self, run_id: str, output_dir: Path) -> list[RunFolder]:
+        """Returns every copy of a run, wherever in the output folder it is."""
+        tops = absolute(output_dir), probe_twin(output_dir)
+        return [folder for top in tops for folder in self._under(top)[0] if folder.info.run_id == run_id]
+
+    def _copies(self, folder: RunFolder, settings: RunSettings) -> list[RunFolder]:
+        others = self.with_id(folder.info.run_id, settings.output_dir)
+        return [folder, *(other for other in others if other.path.resolve() != folder.path.resolve())]
+
+    def _of_model(
+        self, settings: RunSettings, wanted: RunInfo
+    ) -> tuple[list[RunFolder], list[tuple[RunFolder, Refusal]]]:
+        return self._under(job_folder(settings.output_dir, wanted.identity).parent)
+
+    def _under(self, top: Path) -> tuple[list[RunFolder], list[tuple[RunFolder, Refusal]]]:
+        """Returns our runs under a folder: those whose `run.json` can be read, and the rest with what is wrong."""
+        if top not in self._found:
+            readable, damaged = self._found[top] = [], []
+            for folder in (folder for folder in runs_under(top) if folder.is_ours):
+                try:
+                    _ = folder.info
+                    readable.append(folder)
+                except Refusal as damage:
+                    damaged.append((folder, damage))
+        return self._found[top]
 
 
-def check_endpoint(settings: RunSettings, folder: RunFolder, state: RunState, endpoint: str | None) -> None:
-    if settings.resume or settings.timestamp or not state.spending.calls or not state.launches:
-        return
-    before = state.launches[-1].endpoint
-    if (before or "").rstrip("/") != (endpoint or "").rstrip("/"):
-        usual = "the provider's own endpoint"
-        raise Refusal(
-            f"{shown(folder.path)} has these settings but used {before or usual}, and {endpoint or usual} may serve "
-            f"another model. If it is the same, add --resume {folder.info.run_id}. If not, tell them apart with "
-            "--label, or start afresh with --no-contd."
-        )
-
-
-def unfinished_neighbour(settings: RunSettings, wanted: RunInfo) -> str | None:
-    """Someone who meant to resume, and changed a setting, should hear of it before paying twice."""
-    for folder in sorted(_runs_of_model(settings, wanted.identity), key=lambda run: run.info.created, reverse=True):
-        theirs = folder.info
-        differences = describe_differences(theirs.identity, wanted.identity)
-        other_half = settings.use_benign == "both" and theirs.identity.differences(wanted.identity).keys() == {"naming"}
-        other_shard = theirs.shard != wanted.shard and not differences
-        if not other_half and not other_shard and read_status(folder).state != "finished":
-            relation = f"differs in {differences}" if differences else "has the same settings"
-            return (
-                f"This is a new run. The unfinished run {theirs.run_id} of this model {relation}; "
-                f"to continue that one, use `pbench run --resume {theirs.run_id}`."
-            )
-    return None
-
-
-def new_path(settings: RunSettings, info: RunInfo) -> Path:
-    parent = job_folder(settings.output_dir, info.identity)
-    prefix = f"task_{info.shard.task_id}_total_{info.shard.total_tasks}_" if info.shard else ""
-    suffix = f"-{info.identity.naming}" if settings.use_benign == "both" else ""
-    if settings.timestamp:
-        return parent / f"{prefix}{file_name(settings.timestamp)}{suffix}"
-    stamp = datetime.fromisoformat(info.created).astimezone(UTC).strftime("%Y-%m-%d-%H-%M-%S")
-    return free_path(parent, prefix + stamp, suffix)
-
-
-def job_folder(output_dir: Path, identity: Identity) -> Path:
-    return for_mode(output_dir, identity) / file_name(identity.model.replace("/", "-")) / file_name(identity.job_id)
-
-
-def free_path(parent: Path, stem: str, suffix: str) -> Path:
-    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(path for name in stems if not (path := parent / f"{name}{suffix}").exists())
-
-
-def _named(folder: RunFolder, wanted: RunInfo) -> RunFolder:
+def _checked(folder: RunFolder, wanted: RunInfo) -> RunFolder:
+    """Returns a run that the user named, or refuses it if its settings are others."""
     differences = describe_differences(folder.info.identity, wanted.identity)
     if differences or folder.info.shard != wanted.shard:
         raise Refusal(
@@ -98,35 +122,99 @@ def _named(folder: RunFolder, wanted: RunInfo) -> RunFolder:
     return folder
 
 
-def _runs_of_model(settings: RunSettings, identity: Identity) -> list[RunFolder]:
-    ours = []
-    for folder in runs_under(job_folder(settings.output_dir, identity).parent):
-        if folder.is_ours:
-            try:
-                _ = folder.info
-            except Refusal:
-                # It may be the very run that this command would continue, so passing it over could pay twice.
-                if folder.path.parent.name == file_name(identity.job_id) and not settings.no_contd:
-                    raise
-            else:
-                ours.append(folder)
-    return ours
+def _is_in_place(folder: RunFolder, wanted: RunInfo) -> bool:
+    return folder.path.parent.name == file_name(wanted.identity.job_id)
 
 
-_WHERE_TO = ("model_provider", "api_base")
+def _would_be_paid_again(damaged: RunFolder, wanted: RunInfo, found: RunFolder | None) -> bool:
+    """Says whether a run with no readable `run.json` may hold replies that `wanted` would ask for again."""
+    name, size = damaged.path.name, _size(damaged.journal_file)
+    same_shard = name.startswith(_shard_prefix(wanted.shard)) if wanted.shard else not name.startswith("task_")
+    if not same_shard or not (size or _size(damaged.results_file)):
+        return False
+    first = _first_launch(damaged)
+    if first is None:
+        return found is None and _is_in_place(damaged, wanted)
+    is_replaced = found and (found.info.created > first.at or _size(found.journal_file) >= size)
+    return first.identity == wanted.identity and not is_replaced
+
+
+def _first_launch(folder: RunFolder) -> Launched | None:
+    with suppress(OSError, ValueError):
+        for _, line in whole_lines(folder.journal_file):
+            return event if isinstance(event := read_event(line), Launched) else None
+    return None
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def check_endpoint(settings: RunSettings, state: RunState, endpoint: str | None) -> None:
+    """Refuses to continue a run at another address, unless the user named the run."""
+    if not is_continued_unasked(settings, state):
+        return
+    before = state.launches[-1].endpoint
+    if (before or "").rstrip("/") != (endpoint or "").rstrip("/"):
+        usual = "the provider's own endpoint"
+        raise _may_be_another_model(state, f"used {before or usual}, and {endpoint or usual} may serve another model")
+
+
+def check_checkpoint(state: RunState, served: dict[str, Any] | None) -> None:
+    """Refuses to continue a run if its server now lists other weights under the model's name."""
+    if change := checkpoint_change(state.served, served):
+        raise _may_be_another_model(state, f"its server now lists another checkpoint ({change})")
+
+
+def is_continued_unasked(settings: RunSettings, state: RunState) -> bool:
+    """Says whether a run that has replies is continued for its settings alone, and not because it was named."""
+    return bool(state.spending.calls and state.launches) and not (settings.resume or settings.timestamp)
+
+
+def _may_be_another_model(state: RunState, reason: str) -> Refusal:
+    return Refusal(
+        f"{shown(Path(state.journal).parent)} has these settings, but {reason}. If the model is the same, go on with "
+        f"`pbench run --resume {state.info.run_id}`. If not, tell them apart with --label, or start afresh with "
+        "--no-contd."
+    )
+
+
+def for_mode(folder: Path, identity: Identity) -> Path:
+    """Returns the folder, or its twin if the run is a probe."""
+    return probe_twin(folder) if identity.mode == "probe" else absolute(folder)
+
+
+def job_folder(output_dir: Path, identity: Identity) -> Path:
+    return for_mode(output_dir, identity) / file_name(identity.model.replace("/", "-")) / file_name(identity.job_id)
+
+
+def new_path(settings: RunSettings, info: RunInfo) -> Path:
+    parent, prefix = job_folder(settings.output_dir, info.identity), _shard_prefix(info.shard)
+    suffix = f"-{info.identity.naming}" if settings.use_benign == "both" else ""
+    if settings.timestamp:
+        return parent / f"{prefix}{file_name(settings.timestamp)}{suffix}"
+    stamp = datetime.fromisoformat(info.created).astimezone(UTC).strftime("%Y-%m-%d-%H-%M-%S")
+    return free_path(parent, prefix + stamp, suffix)
+
+
+def free_path(parent: Path, stem: str, suffix: str) -> Path:
+    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(path for name in stems if not (path := parent / f"{name}{suffix}").exists())
+
+
+def _shard_prefix(shard: Shard | None) -> str:
+    return f"task_{shard.task_id}_total_{shard.total_tasks}_" if shard else ""
 
 
 @dataclass(frozen=True)
-class Ancestor:
+class EarlierRun:
+    """The run that `--resume` or `--like` names, whose settings and inputs the command inherits."""
+
     folder: RunFolder
     state: RunState
 
-    @property
-    def last_launch(self) -> Launched | None:
-        return self.state.last_launch
-
     @classmethod
-    def named_by(cls, settings: RunSettings) -> "Ancestor | None":
+    def named_by(cls, settings: RunSettings) -> "EarlierRun | None":
         name = settings.resume or settings.like
         if not name:
             return None
@@ -135,14 +223,20 @@ class Ancestor:
             raise Refusal(f"{name} was written by the reference harness, which records neither settings nor replies.")
         return cls(folder, load_state(folder))
 
-    def companions(self) -> list[RunFolder]:
-        """The runs that shared its last launch, and are still beside it."""
-        ids = self.last_launch.together_with if self.last_launch else ()
-        beside = runs_under(self.folder.path.parent) if ids else []
-        return [folder for folder in beside if list_run(folder, self.folder.path.parent).run_id in ids]
+    @property
+    def last_launch(self) -> Launched | None:
+        return self.state.last_launch
 
-    def under(self, settings: RunSettings) -> RunSettings:
-        """Its settings, but for those that `settings` were given."""
+    def other_naming(self) -> list[RunFolder]:
+        """Returns the run of the other naming that shared its last launch, if that is still beside it."""
+        ids, existing = self.last_launch.together_with if self.last_launch else (), ExistingRuns()
+        copies = [existing.with_id(run_id, self.folder.path.parent) for run_id in ids]
+        together = [furthest_copy(folders) for folders in copies if folders]
+        identity = self.folder.info.identity
+        return [run for run in together if identity.differences(run.info.identity).keys() == {"naming"}]
+
+    def inherited_by(self, settings: RunSettings) -> RunSettings:
+        """Returns this run's settings, except for those that `settings` were given."""
         given, inherited = settings.given(), settings_of(self.folder.info, self.last_launch)
         if "model_name" in given and given["model_name"] != inherited["model_name"]:
             for name in ("model_provider", "api_base", "price", "tier", "header"):

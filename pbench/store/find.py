@@ -10,11 +10,14 @@ from msgspec import Struct
 from pbench.config import absolute, probe_twin
 from pbench.errors import Refusal
 from pbench.stats import Estimate
-from pbench.store.folder import RunFolder
+from pbench.store.folder import RunFolder, is_locked
 from pbench.store.names import NamedRun, give_names
 from pbench.store.records import Shard
+from pbench.store.state import load_state
 from pbench.store.status import read_status
 from pbench.store.study import STUDIES_FOLDER, StudyRecord, list_studies
+
+_FILES_OF_A_RUN = frozenset({"run.json", "journal.jsonl", "inputs.json.gz", "results.jsonl"})
 
 
 def find_runs(output_dir: Path) -> list[RunFolder]:
@@ -27,10 +30,20 @@ def runs_under(top: Path) -> list[RunFolder]:
     for path, folders, files in os.walk(absolute(top), followlinks=True):
         real = os.path.realpath(path)
         folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("."))
-        if real not in seen and ("run.json" in files or "results.jsonl" in files):
+        if real not in seen and not _FILES_OF_A_RUN.isdisjoint(files):
             found.append(RunFolder(Path(path)))
         seen.add(real)
     return found
+
+
+def furthest_copy(copies: Sequence[RunFolder]) -> RunFolder:
+    """Returns the copy of a run that is running, or else the one with the most replies. Of equals it is the first."""
+
+    def progress(folder: RunFolder) -> tuple[bool, bool, int, int]:
+        state = load_state(folder)
+        return is_locked(folder), folder.journal_file.exists(), state.spending.calls, state.finished.total()
+
+    return copies[0] if len(copies) == 1 else max(copies, key=progress)
 
 
 def run_id(folder: RunFolder, output_dir: Path) -> str:
@@ -127,6 +140,7 @@ def list_named(run: NamedRun, output_dir: Path) -> Listed:
         mode = "probe" if folder.path.is_relative_to(probe_twin(output_dir)) else "episode"
         return Listed(run_id=run.run_id, name=run.name, path=path, state="reference", model=run.model, mode=mode)
     try:
+        folder.require_files()
         info, status = folder.info, read_status(folder)
     except Refusal as refusal:
         return Listed(run_id=None, name=run.name, path=path, state="damaged", model=run.model, message=str(refusal))

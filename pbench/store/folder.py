@@ -8,7 +8,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from pbench.config import absolute, shown
 from pbench.errors import Refusal
-from pbench.files import canonical_json, from_json, read_at_most, read_bytes, to_json
+from pbench.files import canonical_json, from_json, read_at_most, read_bytes, replacing, to_json
 from pbench.scenarios.scenario import Scenario, Wording
 from pbench.store.records import FORMAT_VERSION, Identity, RunInfo
 
@@ -37,8 +37,8 @@ class Inputs(Struct, frozen=True):
 
 
 def write_inputs(path: Path, inputs: Inputs) -> None:
-    """One JSON document, written a scenario at a time because the whole is over 100 MB."""
-    with igzip.IGzipFile(path, "wb", compresslevel=1, mtime=0) as file:
+    """Writes one JSON document, a scenario at a time, because the whole is over 100 MB."""
+    with replacing(path) as draft, igzip.IGzipFile(path.name, "wb", compresslevel=1, fileobj=draft, mtime=0) as file:
         file.write(b'{"format_version":%d,"wording":%b,"scenarios":[' % (FORMAT_VERSION, to_json(inputs.wording)))
         for index, scenario in enumerate(inputs.scenarios):
             file.write((b",\n" if index else b"\n") + canonical_json(scenario))
@@ -54,6 +54,14 @@ def read_inputs(path: Path, identity: Identity) -> Inputs:
     if (inputs.wording_sha256(), inputs.scenarios_sha256()) != (identity.wording_sha256, identity.scenarios_sha256):
         raise Refusal(f"{path} does not have the hashes that run.json records. Restore it from a copy of the run.")
     return inputs
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    """Shares a file that never changes. The official inputs take 33 MB, and a study may have hundreds of runs."""
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def _sha256(records: Iterable[object]) -> str:
@@ -83,12 +91,15 @@ class RunFolder:
         self.console_file = self.path / "console.txt"  # what a detached launch would have printed
 
     @classmethod
-    def create(cls, path: Path, info: RunInfo, inputs: Inputs) -> "RunFolder":
-        """The folder appears whole or not at all."""
+    def create(cls, path: Path, info: RunInfo, inputs: "Inputs | RunFolder") -> "RunFolder":
+        """Makes a run's folder, which appears whole or not at all. `inputs` may be a run that has the same ones."""
         draft = cls(path.with_name(f".{info.run_id}.new"))
         try:
             draft.path.mkdir(parents=True)
-            write_inputs(draft.inputs_file, inputs)
+            if isinstance(inputs, RunFolder):
+                _link_or_copy(inputs.inputs_file, draft.inputs_file)
+            else:
+                write_inputs(draft.inputs_file, inputs)
             draft.write_info(info)
             for empty in (draft.journal_file, draft.results_file, draft.failures_file, draft.lock_file):
                 empty.touch()
@@ -99,11 +110,12 @@ class RunFolder:
 
     @property
     def is_ours(self) -> bool:
-        """If not, it has only a `results.jsonl`, as the reference harness leaves it."""
-        return self.info_file.is_file()
+        """Says whether pbench made the run, even if it has lost a file. The reference leaves only `results.jsonl`."""
+        return any(path.is_file() for path in (self.info_file, self.journal_file, self.inputs_file))
 
     @cached_property
     def info(self) -> RunInfo:
+        _require(self.info_file)
         try:
             data = read_bytes(self.info_file)
             version = from_json(data, _Versioned).format_version
@@ -115,8 +127,12 @@ class RunFolder:
         return info
 
     def require_journal(self) -> None:
-        if not self.journal_file.exists():
-            raise Refusal(f"{shown(self.journal_file)} is missing. Restore it from a copy of the run.")
+        _require(self.journal_file)
+
+    def require_files(self) -> None:
+        """Refuses a run that has lost a file that cannot be derived from the others."""
+        for path in (self.info_file, self.journal_file, self.inputs_file):
+            _require(path)
 
     def write_info(self, info: RunInfo) -> None:
         self.info_file.write_bytes(msgspec.json.format(canonical_json(info)) + b"\n")
@@ -125,10 +141,15 @@ class RunFolder:
         return read_inputs(self.inputs_file, self.info.identity)
 
     def sync(self) -> None:
-        """Replies are of no use without these two, so they must outlast a power cut as well."""
+        """Makes `run.json` and the inputs outlast a power cut, since replies are of no use without them."""
         for path in (self.info_file, self.inputs_file):
             with path.open("rb") as file:
                 os.fsync(file.fileno())
+
+
+def _require(path: Path) -> None:
+    if not os.path.exists(path):  # noqa: PTH110 (never raises)
+        raise Refusal(f"{shown(path)} is missing. Restore it from a copy of the run.")
 
 
 @contextmanager
@@ -140,25 +161,44 @@ def waiting_lock(path: Path) -> Iterator[None]:
 
 @contextmanager
 def run_lock(folder: RunFolder) -> Iterator[None]:
-    with folder.lock_file.open("ab") as file:
-        for _ in range(20):  # a watcher holds it for an instant, to see whether anyone else does
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                time.sleep(0.025)
-        else:
-            raise already_running(folder)
+    """Holds the run for this process, or refuses.
+
+    The lock file is what other machines see on a network's disk. The folder is locked too, since a file can be deleted.
+    """
+    with _opened(folder.path, os.O_RDONLY) as directory, _opened(folder.lock_file, os.O_RDWR | os.O_CREAT) as file:
+        with suppress(OSError):  # not every file system can lock a folder
+            _lock(directory, folder)
+        _lock(file, folder)
         yield
 
 
 def is_locked(folder: RunFolder) -> bool:
-    try:
-        with folder.lock_file.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
+    for path in (folder.lock_file, folder.path):
+        try:
+            with _opened(path, os.O_RDONLY) as descriptor:
+                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except OSError:
+            continue
     return False
+
+
+def _lock(descriptor: int, folder: RunFolder) -> None:
+    for _ in range(20):  # a watcher holds it for an instant, to see whether anyone else does
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.025)
+    raise already_running(folder)
+
+
+@contextmanager
+def _opened(path: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def already_running(folder: RunFolder) -> Refusal:
@@ -175,14 +215,14 @@ _UNSAFE = re.compile(r"[^\w&+,=@:(). -]|^[. ]|[. ]$")
 
 
 def file_name(name: str) -> str:
-    """`name` if it is safe; else a readable part of it and a hash, so that no two names get the same."""
+    """Returns `name` if it is safe; else a readable part of it and a hash, so that no two names get the same."""
     if name and not _UNSAFE.search(name) and len(name.encode()) <= _LONGEST:
         return name
     return _hashed(name, name)
 
 
 def log_stems(scenarios: Iterable[ScenarioPath]) -> dict[ScenarioPath, Path]:
-    """Where each scenario's logs go, without an extension. They differ on file systems that ignore case too."""
+    """Returns where each scenario's logs go, without an extension. They differ even where case is ignored."""
     stems = {scenario: Path(*map(file_name, scenario)) for scenario in scenarios}
     folded = Counter(str(stem).casefold() for stem in stems.values())
     return {

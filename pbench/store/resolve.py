@@ -11,7 +11,7 @@ from pathlib import Path
 from pbench.config import absolute, expanded, shown
 from pbench.errors import Refusal
 from pbench.store.archive import archive_of, is_archive, open_archive
-from pbench.store.find import find_runs, name_runs, runs_under
+from pbench.store.find import find_runs, furthest_copy, name_runs, runs_under
 from pbench.store.folder import RunFolder
 from pbench.store.names import NamedRun
 from pbench.store.study import StudyRecord, is_study_file, list_studies, study_of_file
@@ -42,6 +42,8 @@ def resolve_runs(texts: Iterable[str | Path], output_dir: Path, *, checked: bool
 def resolve_run(text: str | Path, output_dir: Path, *, to_change: bool = False) -> NamedRun:
     """Returns the one run that `text` means. If it means several, the refusal lists them."""
     runs = resolve_runs([text], output_dir)
+    if len(runs) > 1 and runs[0].run_id and all(run.run_id == runs[0].run_id for run in runs):
+        runs = name_runs([furthest_copy([run.folder for run in runs])], output_dir)
     if len(runs) > 1:
         raise _ambiguous(os.fspath(text), runs)
     if to_change:
@@ -149,13 +151,13 @@ def _called(text: str, runs: Sequence[NamedRun], studies: Sequence[StudyRecord],
             f"'{text}' is both a name and the start of another run's id. Name one by its whole id:"
             + "".join(f"\n  {run.run_id}  {run.name}" for run in (*named, *others))
         )
-    if not named and len(by_id) > 1:
+    if not named and len({run.run_id for run in by_id}) > 1:
         raise _ambiguous(text, by_id)
     if not named and not by_id:
         known = {word for each in words.values() for word in each} | {run.name for run in runs} | {LATEST}
         hint = "".join(f" Did you mean '{close}'?" for close in get_close_matches(text[:200], known - {text}, 1, 0.75))
         raise UnknownRun(f"No run is called '{text}' in {where}.{hint} `pbench runs` lists them.")
-    return [run.folder for run in named or by_id]
+    return [run.folder for run in named] or [furthest_copy([run.folder for run in by_id])]
 
 
 def _words_for(run: NamedRun, studies: Sequence[StudyRecord]) -> set[str]:

@@ -194,6 +194,11 @@ class RunState(Struct, dict=True, weakref=True, eq=False):
             return None
         return "incomplete" if self.prefix.lost else "finished"
 
+    @property
+    def served(self) -> dict[str, Any] | None:
+        """Returns what a local server's /v1/models last said of the model, if it ever did."""
+        return next((launch.served for launch in reversed(self.launches) if launch.served), None)
+
     def terms(self) -> list[Terms]:
         """Returns the terms of each launch. A pilot is taken to ask for the whole of its run."""
         asked = [launch.terms for launch in self.launches] or [self.info.terms]
