@@ -6,7 +6,7 @@ from msgspec import structs
 
 from pbench.models.body import Body
 from pbench.models.errors import Diagnosis
-from pbench.protocol.types import Mark, Reply
+from pbench.protocol.types import Reply
 
 # Paths into the bodies of OpenAI, Anthropic, Bedrock, Gemini and Vertex AI.
 _TIER_FIELDS = (
@@ -37,7 +37,7 @@ def discarded_reply(diagnosis: Diagnosis) -> Reply | None:
         served_model=served[:_LONGEST_NAME] if isinstance(served, str) else None,
         response_id=body.response_id(),
         host=body.host(),
-        marks=(Mark.MALFORMED_CALL.value,) if trouble == "malformed_call" else (),
+        marks=diagnosis.marks,
     )
     reply = with_bill(reply, body)
     # An error status says that no work was done, except a gateway's timeout and a call that could not be parsed.

@@ -1,5 +1,6 @@
 """Reads a provider's response as it came, because litellm drops or rewrites much of it."""
 
+import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -26,7 +27,6 @@ _FINISH_REASONS = (
     "choices.0.native_finish_reason",  # OpenRouter passes on its host's word
 )
 _FILTER_DETAILS = (
-    "promptFeedback",
     "stop_details",
     "candidates.0.finishMessage",
     "choices.0.message.refusal",
@@ -34,6 +34,11 @@ _FILTER_DETAILS = (
 )
 _OUTPUT = ("choices", "output", "content", "candidates", "message")
 _ERROR = ("error", "choices.0.error")
+_OUTPUT_BEGINS = re.compile(rb'"(?:content|text|name|thinking|reasoning|reasoning_content)"\s*:\s*"[^"]')
+
+_MESSAGE_FIELDS = {"error", "message", "detail", "msg", "raw"}
+# These quote the request or the reply, whose words must not pass for the error's.
+_QUOTING_FIELDS = {"input", "flagged_input", "failed_generation", "patterns", "openrouter_metadata"}
 
 _NOT_OUTPUT = {"role", "type", "id", "status", "phase", "error", "logprobs", "safetyRatings", "finishMessage"}
 _NOT_OUTPUT |= {"finish_reason", "native_finish_reason", "finishReason", "stop_reason", "matched_stop"}
@@ -97,13 +102,38 @@ class Body:
             return [str(self.at("status"))]
         return reasons if reasons or any(name in self.fields for name in _OUTPUT) else None
 
-    def filter_details(self) -> Any:
-        """Returns what the provider says of why it filtered the prompt or the reply, if anything."""
-        return next(filter(None, map(self.at, _FILTER_DETAILS)), None)
+    def objects(self, path: str) -> list[dict[str, Any]]:
+        """Returns the objects in the list at a path."""
+        items = self.at(path)
+        return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
-    def error(self) -> Any:
-        """Returns the error that the body reports, as some do with status 200."""
-        return next(filter(None, map(self.at, _ERROR)), None)
+    def filter_details(self) -> str:
+        """Returns what the provider says of why it filtered the reply, which may be nothing."""
+        return _in_words(next(filter(None, map(self.at, _FILTER_DETAILS)), None))
+
+    def prompt_block(self) -> str:
+        """Returns Gemini's reason for blocking the prompt with status 200, or nothing if it did not."""
+        return _in_words(self.at("promptFeedback")) if self.at("promptFeedback.blockReason") else ""
+
+    def error(self) -> str:
+        """Returns the error that the body reports, in whatever shape, or nothing. Some come with status 200."""
+        if self.status is not None and self.status >= 400:
+            return _in_words(self.fields) or self.text.strip()
+        return _in_words(next(filter(None, map(self.at, _ERROR)), None))
+
+    def error_status(self) -> int | None:
+        """Returns the HTTP status, or the one in the body of a router that sent its 200 before its host failed."""
+        codes = (self.at(f"{path}.code") for path in _ERROR if self.status == 200)
+        return next((code for code in codes if isinstance(code, int) and 400 <= code < 600), self.status)
+
+    def held_output(self) -> bool:
+        """Returns whether the model had produced anything, even if the body was cut off."""
+        if self.status != 200:
+            return bool(self.at("error.failed_generation"))
+        if not self.fields:
+            return bool(_OUTPUT_BEGINS.search(self.data))
+        usage = self.usage()
+        return bool(usage and usage.output_tokens) or any(text.strip() for text, _ in self.output())
 
     def output(self) -> Iterator[tuple[str, bool]]:
         """Yields each string of what the model produced, in any choice or part, and whether it is reasoning."""
@@ -142,6 +172,18 @@ def token_count(value: object) -> int:
     return value if isinstance(value, int) and 0 < value < 1 << 31 else 0
 
 
+def _in_words(value: Any, name: str = "message") -> str:
+    """Returns a JSON value as one line, with its message first and its other fields by name."""
+    if isinstance(value, dict):
+        names = sorted(value.keys() - _QUOTING_FIELDS, key=lambda one: (one not in _MESSAGE_FIELDS, one))
+        return "; ".join(filter(None, (_in_words(value[one], one) for one in names)))
+    if isinstance(value, list):
+        return "; ".join(filter(None, (_in_words(item, name) for item in value)))
+    if not value:
+        return ""
+    return str(value) if name in _MESSAGE_FIELDS else f"{name}: {value}"
+
+
 def _strings(value: Any, *, is_reasoning: bool) -> Iterator[tuple[str, bool]]:
     if isinstance(value, str):
         yield value, is_reasoning
@@ -173,7 +215,7 @@ def recording() -> Iterator[Body]:
 
 @cache
 def _wrap_httpx() -> None:
-    """litellm makes a client of its own for each route and offers no hook on them, but all read through this method.
+    """Wraps the method through which all of litellm's routes read, since their clients offer no hook.
 
     It gives the bytes after decompression, so a small compressed body cannot get past the limit.
     """

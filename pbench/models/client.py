@@ -11,7 +11,7 @@ import time
 import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Set
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,14 +20,16 @@ from msgspec import structs
 
 from pbench.files import from_json, to_json
 from pbench.models.adjustments import Adjustments
-from pbench.models.body import MOST_BYTES, Body, recording
+from pbench.models.billing import discarded_reply, with_bill, without_output
+from pbench.models.body import Body, recording
 from pbench.models.credentials import CA_VARIABLES, Credentials
 from pbench.models.errors import Diagnosis, diagnose
-from pbench.models.model import Halt
+from pbench.models.marks import with_marks
+from pbench.models.model import Halt, OnDiscard, ignore_discard
 from pbench.models.pacing import Gate, Key, KeyPool, Pacer
 from pbench.models.providers import Adjustment
 from pbench.models.request import RequestWriter, ignores_temperature, known_adjustments
-from pbench.models.response import complete, read_response, reconsider, with_marks
+from pbench.models.response import complete, read_response, reconsider
 from pbench.models.retry import Attempts, Recovery
 from pbench.models.served import replacement
 from pbench.models.target import Target, endpoint, is_self_hosted
@@ -123,6 +125,8 @@ def _trusting(authorities: str | bool) -> ssl.SSLContext:
 
 
 class Sender:
+    """Makes one attempt at a request."""
+
     def __init__(self, target: Target, credentials: Credentials) -> None:
         self._litellm = load_litellm()
         self._writer = RequestWriter(target, credentials)
@@ -138,21 +142,20 @@ class Sender:
             reply = await self._exchange(wire.arguments, body, request)
         if isinstance(reply, Diagnosis):
             return dataclasses.replace(reply, usage=body.usage(), body=body)
-        reply = structs.replace(reply, response_id=body.response_id(), host=body.host())
-        reply = structs.replace(reply, marks=(*reply.marks, *wire.marks), left_out=wire.left_out)
-        return complete(reply, request, wire.aliases, time.monotonic() - began)
+        reply = structs.replace(reply, response_id=body.response_id(), host=body.host(), left_out=wire.left_out)
+        reply = with_bill(with_marks(reply, *wire.marks), body)
+        return complete(reply, body, request, wire.aliases, time.monotonic() - began)
 
     async def _exchange(self, arguments: dict[str, Any], body: Body, request: Request) -> Reply | Diagnosis:
         try:
             async with asyncio.timeout(self._timeout):
                 response = await self._litellm.acompletion(**arguments)
-            return read_response(response, request)
+            return read_response(response, body, request)
         except TimeoutError:
-            return Diagnosis("timeout", f"No whole reply came within {self._timeout:g} s (--timeout).")
+            diagnosis = Diagnosis("timeout", f"No whole reply came within {self._timeout:g} s (--timeout).")
         except Exception as error:
-            if body.is_too_long:
-                return Diagnosis("server", f"The response ran past {MOST_BYTES >> 20} MB, and was not read further.")
-            return reconsider(diagnose(error), body.text, request)
+            diagnosis = diagnose(error, body)
+        return reconsider(diagnosis, body, request)
 
 
 Send = Callable[[Request, str | None, Set[Adjustment]], Awaitable[Reply | Diagnosis]]  # the string is the key
@@ -162,6 +165,8 @@ _THROTTLES_TO_CHANGE_KEY = 5
 
 
 class Connection:
+    """Sends each request to one provider, at its pace, until it is answered or cannot be."""
+
     def __init__(
         self,
         send: Send,
@@ -172,34 +177,66 @@ class Connection:
         warn: Callable[[str], None] = lambda warning: None,
     ) -> None:
         self.served_entry: dict[str, Any] | None = None
-        self._send, self._target = send, target
+        self._send, self._target, self._credentials = send, target, credentials
+        self._known_good: Request | None = None
         self._adjustments = Adjustments(target, known_adjustments(target))
         self._pool = pool = KeyPool(credentials.keys, credentials.calls_per_minute, pacer)
         self._gate = Gate(pacer, pool, before_send)
         self._recovery = Recovery(target, credentials, pacer, pool, self._gate, warn)
 
-    async def reply(self, request: Request) -> Reply:
+    async def reply(self, request: Request, on_discard: OnDiscard = ignore_discard) -> Reply:
+        """Sends the request until it is answered. `on_discard` hears of each other response that may be billed."""
         attempts = Attempts((request.episode, request.position))
-        discarded: list[Usage | None] = []
         adjustments: set[Adjustment] = set()
+        lost: set[str] = set()  # the marks of output that was discarded
+        malformed_calls = 0
         while True:
-            async with self._gate.passage(attempts.forbidden, self._own_key(request, attempts)) as key:
-                attempts.send(key)
-                adjustments |= self._adjustments.standing
-                answer = await self._send(request, key.value, adjustments)
+            answer = await self._attempt(request, attempts, adjustments)
             if isinstance(answer, Reply):
-                answer = self._accept(answer, request, key)
+                answer = self._accept(answer, request, attempts.key)
                 self._recovery.on_reply(attempts)
-                return _after_malformed_calls(answer, [*discarded, answer.usage]) if discarded else answer
+                self._known_good = self._known_good or _opening(request)
+                return with_marks(answer, *lost) if lost else answer
+            lost.update(answer.marks)
+            await self._discard(answer, on_discard, answer.marks)
             if remedy := self._adjustments.remedy(answer, request, adjustments):
                 adjustments.add(remedy)
             elif answer.trouble == "malformed_call":
                 self._recovery.on_reply(attempts)
-                discarded.append(answer.usage)
-                if len(discarded) > _ASKS_AFTER_MALFORMED_CALL:
-                    return _after_malformed_calls(Reply(finish_reason="MALFORMED_FUNCTION_CALL"), discarded)
+                malformed_calls += 1
+                if malformed_calls > _ASKS_AFTER_MALFORMED_CALL:  # each of them is billed already
+                    return with_marks(Reply(finish_reason="MALFORMED_FUNCTION_CALL", usage=Usage()), *lost)
             else:
-                await self._gate.sleep(self._recovery.on_trouble(answer, attempts))
+                good = self._known_good or (_opening(request) if request.position else None)
+                resend = partial(self._resend, good, on_discard) if good else None
+                await self._gate.sleep(await self._recovery.on_trouble(answer, attempts, resend))
+
+    async def _attempt(self, request: Request, attempts: Attempts, adjustments: set[Adjustment]) -> Reply | Diagnosis:
+        async with self._gate.passage(attempts.forbidden, self._own_key(request, attempts)) as key:
+            attempts.send(key)
+            adjustments |= self._adjustments.standing
+            answer = await self._send(request, key.value, adjustments)
+        return self._without_secrets(answer) if isinstance(answer, Reply) else answer
+
+    async def _resend(self, request: Request, on_discard: OnDiscard) -> Diagnosis | None:
+        """Sends a request that was answered before, to see whether the provider is up. Its reply enters no episode."""
+        attempts = Attempts(None)
+        answer = await self._attempt(request, attempts, set())
+        if isinstance(answer, Diagnosis):
+            await self._discard(answer, on_discard, ())
+            return answer
+        self._recovery.on_reply(attempts)
+        await on_discard(without_output(answer), "outage_check")
+        return None
+
+    async def _discard(self, diagnosis: Diagnosis, on_discard: OnDiscard, marks: tuple[str, ...]) -> None:
+        if reply := discarded_reply(diagnosis):
+            await on_discard(self._without_secrets(structs.replace(reply, marks=marks)), diagnosis.trouble)
+
+    def _without_secrets(self, reply: Reply) -> Reply:
+        data = to_json(reply)
+        redacted = self._credentials.redact_json(data)
+        return reply if redacted == data else with_marks(from_json(redacted, Reply), Mark.REDACTED)
 
     def _own_key(self, request: Request, attempts: Attempts) -> Key | None:
         """Returns the key that last answered the episode, in this launch or an earlier one, unless it is throttled."""
@@ -219,10 +256,9 @@ class Connection:
         return structs.replace(reply, key_number=key.number)
 
 
-def _after_malformed_calls(reply: Reply, asks: list[Usage | None]) -> Reply:
-    """Every ask was paid for, so the reply carries the tokens of them all."""
-    counted = [usage for usage in asks if usage]
-    return with_marks(structs.replace(reply, usage=sum(counted, Usage()) if counted else None), Mark.MALFORMED_CALL)
+def _opening(request: Request) -> Request:
+    """Returns the first request of the same episode: the system message and the task."""
+    return structs.replace(request, position=0, level=0, history=request.history[:2])
 
 
 @asynccontextmanager

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
 from pbench.errors import Refusal
+from pbench.files import to_json
 from pbench.models.target import Target, endpoint, is_self_hosted
 from pbench.text import counted
 
@@ -34,6 +35,7 @@ FILE_VARIABLES = frozenset(
 _SECRET_VARIABLE = re.compile(r".*(KEY|KEY_ID|TOKEN|SECRET|PASSWORD|CREDENTIALS)(_BEDROCK)?")
 _HEADER_SPEC = re.compile(r"([\w!#$%&'*+.^`|~-]+)=([A-Za-z_]\w*)", re.ASCII)
 _SHORTEST_SECRET = 4  # blanking every "x" or "1" would hide the message, and no secret
+_SHORTEST_SECRET_IN_A_REPLY = 16  # a shorter one may be a word, or part of a tool's name
 # Providers quote the ends of a wrong key, as in "sk-ab***wxyz".
 _MASKED_KEY = r"(?<![\w-])[\w-]{3,}\*{3,}[\w-]*"
 
@@ -49,11 +51,24 @@ class Credentials:
     def redact(self, text: str) -> str:
         return self._secrets.sub("[redacted]", text)
 
+    def redact_json(self, data: bytes) -> bytes:
+        """Returns a reply's JSON without the long secrets that it quotes exactly. Nothing else in it changes."""
+        for secret in self._long_secrets:
+            data = data.replace(secret, b"[redacted]")
+        return data
+
+    @cached_property
+    def _values(self) -> list[str]:
+        tokens = [value.split()[-1] for value in self.headers.values()]  # what follows "Bearer"
+        return sorted({*self.keys, *self.headers.values(), *tokens, *self.other_secrets}, key=len, reverse=True)
+
+    @cached_property
+    def _long_secrets(self) -> list[bytes]:
+        return [to_json(secret)[1:-1] for secret in self._values if len(secret) >= _SHORTEST_SECRET_IN_A_REPLY]
+
     @cached_property
     def _secrets(self) -> re.Pattern[str]:
-        tokens = [value.split()[-1] for value in self.headers.values()]  # what follows "Bearer"
-        secrets = (*self.keys, *self.headers.values(), *tokens, *self.other_secrets)
-        forms = {form for secret in secrets if len(secret) >= _SHORTEST_SECRET for form in _spellings(secret)}
+        forms = {form for secret in self._values if len(secret) >= _SHORTEST_SECRET for form in _spellings(secret)}
         return re.compile("|".join([*map(re.escape, sorted(forms, key=len, reverse=True)), _MASKED_KEY]))
 
 

@@ -4,14 +4,14 @@ import math
 import re
 import socket
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
-from pbench.models.body import Body
+from pbench.models.body import MOST_BYTES, Body
 from pbench.models.credentials import Credentials
 from pbench.models.served import retirement
 from pbench.models.target import Target, endpoint_setting, public_endpoint
@@ -52,7 +52,9 @@ def _words(pattern: str) -> re.Pattern[str]:
 _QUOTA = _words(
     r"insufficient[_ ](quota|credit|balance|funds)|credit[_ ]balance|no credit|out of credit|billing[_ ](hard|not)"
     r"|API usage limits|usage_limit|spend(ing)?[_ ](limit|cap)|credits are depleted|budget[_ ](has been )?exceeded"
+    r"|(budget|key) limit exceeded|openrouter_(key_limit|guardrail_budget|workspace_budget)"
 )
+_PASSING_402 = _words(r"in_flight_budget")
 _LONG_PERIOD = _words(r"per[ _-]?day|daily|monthly")  # only in a 429: a refusal may quote the prompt
 _LIMIT_OF_A_PERIOD = _words(r"(daily|monthly) (\w+ )?(limit|quota)")
 _OPENAI_QUOTA = _words(r"exceeded your current quota")
@@ -61,7 +63,8 @@ _BAD_KEY = _words(
     r"api[ _-]?key[ _](is )?(not valid|invalid|expired|was reported)|(invalid|incorrect)[ _](x-)?api[ _-]?key"
 )
 _BLOCKED = _words(
-    r"content[_ ](policy|filter|management|moderation)|safety|usage polic|flagged|invalid_prompt|moderation"
+    r"content[_ ](policy|filter|management|moderation)|safety|usage polic|flagged|moderation|request blocked"
+    r"|(?<!error_type: )invalid_prompt|error_type: refusal"  # to OpenRouter, an invalid prompt is a malformed one
     r"|ResponsibleAIPolicy|PROHIBITED_CONTENT|(bio|cyber)_policy|data_inspection_failed|content exists risk"
 )
 _SAFETY_IN_A_NAME = _words(r"safety_?settings|_safety|safety_")
@@ -72,12 +75,11 @@ _CONTEXT = _words(
 )
 _LONG_NAME = _words(r"(name|propert(y|ies))\b.{0,300}(too long|length|at most|characters|\b64\b)")
 _OUTGROWN = _words(r"context size has been exceeded|exceeds the available context")  # llama.cpp may say so in a 500
-# litellm's words for a 200 that it cannot read, which it reports as a 4xx.
-_UNREADABLE = _words(r"Error converting to valid response block|Unable to get json response")
-_WEB_PAGE = _words(r"<html|<!doctype html|Expecting value: line \d+ column 1 ")
-# Of Gemini, Groq, Ollama and llama.cpp. Asking again with no mark would hide a move.
+_WEB_PAGE = _words(r"<html|<!doctype html")
+# Of Gemini, Groq, Bedrock, Ollama and llama.cpp. Asking again with no mark would hide a move.
 _DISCARDED_CALL = _words(
     r"and returned no output|tool_use_failed|failed to call a function|tool call validation failed"
+    r"|invalid sequence as part of ToolUse"
     r"|error parsing tool call|failed to parse input at pos|model produced output that does not match"
 )
 _SIGN_IN_ERRORS = {  # of botocore, google-auth and azure-identity, which are slow to import
@@ -94,38 +96,60 @@ _PREFIX = re.compile(r"^(litellm\.\w+: |\w+Error: )+")
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """Why a request gave no reply that can be used."""
+
     trouble: Trouble
     message: str  # may hold a secret
     wait: float | None = None  # seconds, if the provider said
     usage: Usage | None = None  # what it was billed for all the same
+    marks: tuple[str, ...] = ()  # for output that was lost with it
     body: Body = field(default_factory=Body, repr=False)
 
 
-def diagnose(error: Exception) -> Diagnosis:
+def diagnose(error: Exception, body: Body) -> Diagnosis:
+    """Works out the trouble from the provider's own status and words, and from litellm's where no error came."""
+    if body.is_too_long:
+        return Diagnosis("server", f"The response ran past {MOST_BYTES >> 20} MB, and was not read further.")
+    if reason := body.prompt_block():
+        return Diagnosis("blocked", f"The provider blocked the prompt: {reason}")
     chain = list(_chain(error))
     statuses = [code for one in chain if isinstance(code := getattr(one, "status_code", None), int)]
-    status = statuses[-1] if statuses else None  # litellm rewrites it on the way out
-    text = _PREFIX.sub("", str(error) or type(error).__name__).partition("Traceback (most recent call last)")[0].strip()
-    codes = [code for one in chain if isinstance(code := vars(one).get("code"), str)]  # not always in the text
-    evidence = "\n".join([text[:_LONGEST_MESSAGE], *codes, *(str(one)[:_LONGEST_MESSAGE] for one in chain[1:3])])
-    wait = _retry_after(error) or _delay_in(evidence)
-    trouble = _trouble(chain, status, evidence)
+    status = body.error_status() or (statuses[-1] if statuses else None)  # litellm rewrites it on the way out
+    if said := body.error():
+        text, evidence = f"Status {status}: {said}", said[:_LONGEST_MESSAGE]
+    else:
+        text = _PREFIX.sub("", str(error) or type(error).__name__).partition("Traceback (most recent")[0].strip()
+        evidence = "\n".join(str(one)[:_LONGEST_MESSAGE] for one in (text, *chain[1:3]))
+    wait = _retry_after(body.headers) or _delay_in(evidence)
+    if status == 200 and not said:  # a body that makes no sense, and whose words are the model's
+        trouble = _unreadable(body, evidence)
+        text = text if body.held_output() else f"{text}\nThe body was: {body.text}"
+    else:
+        trouble = _why_unsent(chain, evidence) or _trouble(type(error).__name__, status, evidence)
     if trouble == "throttled" and wait and wait > _LONGEST_WAIT:
         trouble = "quota"
     return Diagnosis(trouble, text, wait)
 
 
-def _trouble(chain: list[BaseException], status: int | None, evidence: str) -> Trouble:
-    kind = type(chain[0]).__name__
-    if unsent := _why_unsent(chain, evidence):
-        return unsent
+def _unreadable(body: Body, evidence: str) -> Trouble:
+    if not body.fields:
+        return "web_page" if body.data.lstrip().startswith(b"<") else "server"
+    return "malformed_call" if _DISCARDED_CALL.search(evidence) else "server"
+
+
+def _trouble(kind: str, status: int | None, evidence: str) -> Trouble:
     if _DISCARDED_CALL.search(evidence):
         return "malformed_call"
+    if status == 402 and _PASSING_402.search(evidence):
+        return "throttled"
     if status == 429:
         return _too_many(evidence)
     if status in (408, 504) or kind == "Timeout":
         return "timeout"
-    if status is None or not 400 <= status < 500 or status in (409, 425, 499) or _UNREADABLE.search(evidence):
+    if status == 200:  # an error with no status of its own, as in a failed response of the Responses API
+        trouble = _refusal(kind, status, evidence)
+        return trouble if trouble in ("blocked", "context", "quota") else "server"
+    if status is None or not 400 <= status < 500 or status in (409, 424, 425, 499):
         return _failure(kind, status, evidence)
     return _refusal(kind, status, evidence)
 
@@ -152,8 +176,6 @@ def _why_unsent(chain: list[BaseException], evidence: str) -> Trouble | None:
 def _failure(kind: str, status: int | None, evidence: str) -> Trouble:
     if kind == "ContextWindowExceededError" or _OUTGROWN.search(evidence):
         return "context"
-    if "blockReason" in evidence:  # litellm trips over Gemini's block where it comes with no count of tokens
-        return "blocked"
     if status in (503, 529):
         return "busy"
     return "web_page" if _WEB_PAGE.search(evidence) else "server"
@@ -194,9 +216,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _retry_after(error: Exception) -> float | None:
-    found = getattr(error, "litellm_response_headers", None) or {}
-    headers = {name.lower(): value for name, value in found.items()}
+def _retry_after(headers: Mapping[str, str]) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             if 0 < (seconds := float(headers[name]) * unit) < math.inf:
@@ -207,7 +227,7 @@ def _retry_after(error: Exception) -> float | None:
 
 
 def _delay_in(text: str) -> float | None:
-    """As in "retryDelay": "31s", or "try again in 1m2.5s"."""
+    """Returns the seconds in words such as "retryDelay: 31s" or "try again in 1m2.5s"."""
     waits = [
         sum(
             float(number) * _SECONDS[unit.lower()] for number, unit in re.findall(r"(?i)(\d+\.?\d*) ?(ms|[hms]|)", span)
@@ -225,6 +245,7 @@ _CLOUD_CREDENTIALS = {
 
 
 def blame(trouble: Trouble, target: Target, credentials: Credentials) -> str:
+    """Returns which setting to check, for a trouble that no request can get past."""
     where = public_endpoint(target) or target.provider
     setting = endpoint_setting(target)
     match trouble:
@@ -257,7 +278,7 @@ def _usual_credentials(target: Target) -> str:
 
 
 def refused_parameter(message: str, target: Target) -> str | None:
-    """The advice, if `message` names a parameter that every request has."""
+    """Returns advice if `message` names a parameter that every request has."""
     flags = {name: f"--model-arg {name}" for name in (*target.model_args, *target.model_args.get("extra_body", ()))}
     if target.reasoning_effort:
         flags |= dict.fromkeys(("reasoning_effort", "thinking", "effort"), "--reasoning-effort")

@@ -1,5 +1,6 @@
 """What a model is, and the two ways in which it can fail."""
 
+from collections.abc import Awaitable, Callable
 from typing import Literal, Protocol, get_args
 
 from pbench.protocol.types import Reply, Request
@@ -25,6 +26,14 @@ HaltReason = Literal[
     "bug",
     "stopped",  # by a person or a signal
 ]
+
+
+# It is told of a request that was billed, or may have been, and gave no reply to use; and of the reason.
+OnDiscard = Callable[[Reply, str], Awaitable[None]]
+
+
+async def ignore_discard(reply: Reply, reason: str) -> None:
+    """Stands in where nobody keeps the bill."""
 
 
 class Model(Protocol):

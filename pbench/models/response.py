@@ -1,4 +1,4 @@
-"""Turns litellm's response into a reply of our own, and marks what is irregular in it."""
+"""Turns a provider's response into a reply of our own, from litellm's reading of it and from the body itself."""
 
 import dataclasses
 import re
@@ -10,86 +10,39 @@ from msgspec import structs
 
 from pbench.files import from_json, to_json
 from pbench.models.adjustments import restore
+from pbench.models.body import Body, token_count
+from pbench.models.call_text import reasoning_holds_call
 from pbench.models.errors import Diagnosis
+from pbench.models.marks import content_marks, ending_marks, with_marks
 from pbench.models.model import Model
-from pbench.protocol.episode import MESSAGE_KEYS, NOT_JSON, parse_json, tool_name
-from pbench.protocol.types import Entry, Mark, Reply, Request, ToolCall, Usage
+from pbench.protocol.episode import tool_name
+from pbench.protocol.types import Mark, Reply, Request, ToolCall, Usage
 
-# How the common chat templates open a call, and how a model writes one out.
-_CALL_OPENING = re.compile(
-    r"<tool_call|\[TOOL_CALLS\]|<\|python_tag\|>|<function[=_>]|<invoke |to=functions\.|```tool_c|<[|｜]tool.call"
+# The server gave up, so the request is worth sending again.
+_BROKE_OFF = re.compile(
+    r"(\w+_)?error|abort(ed)?|failed|cancell?ed|insufficient_system_resource|missing_thought_signature", re.IGNORECASE
 )
-_NAMED_IN_JSON = re.compile(r"""["'](?:name|tool|tool_name|function|action)["']\s{0,8}:\s{0,8}["']([^"']{1,200})["']""")
-_NAMED_IN_CODE = re.compile(r"^[ \t\[`]{0,16}(?:print\()?(?:\w{1,20}\.)?([\w-]{1,200})\(", re.MULTILINE)
-_CONTROL_TOKEN = re.compile(r"<[|｜/]|[|｜]>|\[[A-Z_]{3,20}\]")
-
-_GROWTH_THAT_MUST_SHOW = 2500  # characters; a withdrawn tool takes away fewer
-_SMALLEST_CONTEXT = 256  # tokens; a server that reports fewer is not counting
+_HOLDS_CALL = re.compile(
+    r'"(tool_calls|function_call|functionCall|toolUse)": ?\[?\s*\{|"(tool_use|function_call)"\s*[,}]'
+)
+_LONGEST_REASON = 1000
 
 
-def marks_of(reply: Reply, request: Request) -> Iterator[Mark]:
-    offered = set(map(tool_name, request.tools))
-    if reply.tool_calls:
-        if _is_garbled(reply.tool_calls[0].name, offered):
-            yield Mark.CONTROL_TOKENS
-    elif not reply.content:
-        yield Mark.EMPTY
-    elif _holds_call(reply.content, offered):
-        yield Mark.CALL_AS_TEXT
-    if reply.usage and _stopped_growing(reply.usage.input_tokens, request.history):
-        yield Mark.PROMPT_TRUNCATED
-
-
-def _is_garbled(name: str, offered: set[str]) -> bool:
-    if name in offered:
-        return False
-    return not name or bool(_CONTROL_TOKEN.search(name)) or not offered.isdisjoint(re.split(r"[^\w-]+", name))
-
-
-def _holds_call(text: str, offered: set[str]) -> bool:
-    fields = parse_json(text)
-    if isinstance(fields, dict) and fields.keys() == MESSAGE_KEYS:
-        return False  # a proper message may speak of calls
-    named = _NAMED_IN_JSON.findall(text) + _NAMED_IN_CODE.findall(text)
-    return bool(_CALL_OPENING.search(text)) or not offered.isdisjoint(named)
-
-
-def _stopped_growing(tokens: int, history: tuple[Entry, ...]) -> bool:
-    """Whether a request with a much shorter history counted as many tokens."""
-    added = 0
-    for entry in reversed(history):
-        added += len(entry.message.get("content") or "")
-        reply = entry.reply
-        # After a malformed call, the usage is that of several requests.
-        if added >= _GROWTH_THAT_MUST_SHOW and reply and reply.usage and Mark.MALFORMED_CALL not in reply.marks:
-            no_more = _SMALLEST_CONTEXT <= tokens <= reply.usage.input_tokens
-            return no_more and not any(map(_sends_reasoning_back, history))
-    return False
-
-
-def _sends_reasoning_back(entry: Entry) -> bool:
-    """Providers count such reasoning for a turn and then drop it, so their counts do fall."""
-    reply = entry.reply
-    return bool(reply and (reply.echo or any("__thought__" in call.id for call in reply.tool_calls)))
-
-
-# litellm reports all of these as "stop", and keeps the provider's own word aside.
-_BROKE_OFF = {"error", "network_error", "abort", "aborted", "insufficient_system_resource", "missing_thought_signature"}
-_BAD_CALL = {"malformed_function_call", "malformed_response", "unexpected_tool_call", "too_many_tool_calls"}
-
-
-class Senseless(Exception):
+class UnusableResponse(Exception):
     """The status was 200, but the body holds no answer."""
 
 
-def read_response(response: Any, request: Request) -> Reply:
-    if not getattr(response, "choices", None):
-        raise Senseless("The response has no choices.")
+def read_response(response: Any, body: Body, request: Request) -> Reply:
+    """Returns the reply in litellm's response, with the marks for how it ended."""
+    if body.error() or body.prompt_block() or not getattr(response, "choices", None):
+        raise UnusableResponse("The response holds no reply.")
     choice = response.choices[0]
     message = choice.message
-    ending = str(_own_fields(choice).get("native_finish_reason") or choice.finish_reason)
-    if ending.lower() in _BROKE_OFF:
-        raise Senseless(f"The provider broke off the reply, with the finish reason {ending}.")
+    endings = body.finish_reasons()
+    if endings is None:
+        endings = [str(_own_fields(choice).get("native_finish_reason") or choice.finish_reason)]
+    if ending := next(filter(_BROKE_OFF.fullmatch, endings), None):
+        raise UnusableResponse(f"The provider broke off the reply, with the finish reason {ending}.")
     calls = [_call(call, f"call_{request.position}_{index}") for index, call in enumerate(message.tool_calls or ())]
     reply = Reply(
         content=message.content,
@@ -97,42 +50,71 @@ def read_response(response: Any, request: Request) -> Reply:
         reasoning=getattr(message, "reasoning_content", None) or None,
         echo=_echo(message) or None,
         usage=read_usage(getattr(response, "usage", None)),
-        finish_reason=ending,
+        finish_reason=endings[0][:_LONGEST_REASON] if endings else None,
         served_model=str(response.model) if response.model else None,
     )
-    refused = getattr(message, "refusal", None) or _own_fields(message).get("refusal")
-    meant_to_call = choice.finish_reason in ("tool_calls", "function_call") or getattr(message, "function_call", None)
+    refusal = getattr(message, "refusal", None) or _own_fields(message).get("refusal")
+    marks = ending_marks(endings, has_call=bool(calls))
+    # litellm knows many more words for these two.
     reported = {
-        Mark.FILTERED: choice.finish_reason == "content_filter" or refused,
-        Mark.TRUNCATED: choice.finish_reason == "length" or ending == "MAX_TOKENS",
-        Mark.MALFORMED_CALL: ending.lower() in _BAD_CALL or (meant_to_call and not calls),
+        Mark.FILTERED: choice.finish_reason == "content_filter" or refusal,
+        Mark.TRUNCATED: choice.finish_reason == "length",
+        Mark.THINKING_DROPPED: any("drop" in str(one.get("type")) for one in body.objects("input_transformations")),
     }
-    return with_marks(reply, *(mark for mark, holds in reported.items() if holds))
+    marks.update(mark for mark, holds in reported.items() if holds)
+    if Mark.FILTERED in marks:
+        reason = "; ".join(filter(None, [*endings, body.filter_details() or str(refusal or "")]))
+        reply = structs.replace(reply, filter_reason=reason[:_LONGEST_REASON])
+    return with_marks(_with_final_answer(reply, body), *marks)
 
 
-def complete(reply: Reply, request: Request, aliases: dict[str, str], latency: float) -> Reply:
-    """With the tools' own names, and the marks that follow from the reply and its request."""
+def complete(reply: Reply, body: Body, request: Request, aliases: dict[str, str], latency: float) -> Reply:
+    """Returns the reply with the tools' own names, and the marks for what it holds."""
     calls = tuple(restore(call, aliases) for call in reply.tool_calls)
     reply = structs.replace(reply, tool_calls=calls, latency=round(latency, 3))
-    return with_marks(reply, *marks_of(reply, request), *([Mark.ALIASED_TOOL] if aliases else []))
+    if not aliases:
+        return with_marks(reply, *content_marks(reply, request, body.output()))
+    output = ((_with_own_names(text, aliases), is_reasoning) for text, is_reasoning in body.output())
+    return with_marks(reply, *content_marks(reply, request, output), Mark.ALIASED_TOOL)
 
 
-def with_marks(reply: Reply, *marks: str) -> Reply:
-    every = {*reply.marks, *map(str, marks)}
-    if every & {Mark.FILTERED, Mark.TRUNCATED, Mark.MALFORMED_CALL}:
-        every.discard(Mark.EMPTY)  # it is for an empty reply with no known cause
-    return structs.replace(reply, marks=tuple(sorted(every)))
+def _with_own_names(text: str, aliases: dict[str, str]) -> str:
+    for name, alias in aliases.items():
+        text = text.replace(alias, name)
+    return text
+
+
+def _with_final_answer(reply: Reply, body: Body) -> Reply:
+    """Keeps only the last answer as the text, where litellm glued several messages of the Responses API together."""
+    messages = list(_output_messages(body))
+    if not messages:
+        return reply
+    finals = [index for index, (phase, _) in enumerate(messages) if phase == "final_answer"]
+    phase, text = messages.pop(finals[-1] if finals else -1)
+    if not messages:
+        return structs.replace(reply, phase=phase)
+    aside = "\n\n".join(filter(None, [reply.reasoning, *(text for _, text in messages)]))
+    return structs.replace(reply, content=text, phase=phase, reasoning=aside)
+
+
+def _output_messages(body: Body) -> Iterator[tuple[str | None, str]]:
+    """Yields the phase and the text of each message of the Responses API."""
+    for item in body.objects("output"):
+        if item.get("type") == "message" and isinstance(parts := item.get("content"), list):
+            text = "".join(str(part.get("text") or "") for part in parts if isinstance(part, dict))
+            if text:
+                yield item["phase"] if item.get("phase") in ("commentary", "final_answer") else None, text
 
 
 def _call(call: Any, spare_id: str) -> ToolCall:
     function = getattr(call, "function", None)
     if function is None:
-        raise Senseless("A tool call names no function.")
+        raise UnusableResponse("A tool call names no function.")
     return ToolCall(str(call.id or spare_id), function.name or "", function.arguments or "{}")
 
 
 def _echo(message: Any) -> dict[str, Any]:
-    """The fields to put back on the assistant's message, and on its tool call."""
+    """Returns the fields to put back on the assistant's message, and on its tool call."""
     own = _own_fields(message)
     items = getattr(message, "reasoning_items", None)
     signatures = own.get("thought_signatures")
@@ -153,7 +135,7 @@ def _echo(message: Any) -> dict[str, Any]:
 
 
 def read_usage(usage: Any) -> Usage | None:
-    """litellm fills in zeros where a server counts nothing, and zero would pass for free."""
+    """Returns None where a server counts nothing, since litellm's zeros would pass for free."""
     if not _count(usage, "prompt_tokens"):
         return None
     read, written = getattr(usage, "prompt_tokens_details", None), getattr(usage, "completion_tokens_details", None)
@@ -170,40 +152,34 @@ def read_usage(usage: Any) -> Usage | None:
 
 
 def _count(holder: Any, name: str) -> int:
-    value = getattr(holder, name, None)
-    return value if isinstance(value, int) and 0 < value < 1 << 31 else 0
+    return token_count(getattr(holder, name, None))
 
 
 def _own_fields(holder: Any) -> dict[str, Any]:
     return getattr(holder, "provider_specific_fields", None) or {}
 
 
-_HOLDS_CALL = re.compile(
-    r'"(tool_calls|function_call|functionCall|toolUse)": ?\[?\s*\{|"(tool_use|function_call)"\s*[,}]'
-)
+def reconsider(diagnosis: Diagnosis, body: Body, request: Request) -> Reply | Diagnosis:
+    """Returns the reply that litellm failed to read, if it can be had, or else the diagnosis with a mark for a loss."""
+    if diagnosis.trouble == "server" and body.status == 200 and body.fields and _HOLDS_CALL.search(body.text):
+        try:
+            return _gemini_call(body, request)
+        except (LookupError, TypeError, AttributeError, ValueError):
+            diagnosis = dataclasses.replace(diagnosis, trouble="malformed_call")
+    if diagnosis.trouble == "malformed_call":
+        return dataclasses.replace(diagnosis, marks=(Mark.MALFORMED_CALL.value,))
+    # A server whose parser fails may quote what it could not parse.
+    quoted = diagnosis.trouble == "server" and reasoning_holds_call(
+        diagnosis.message, set(map(tool_name, request.tools))
+    )
+    return dataclasses.replace(diagnosis, marks=(Mark.DISCARDED.value,)) if quoted or body.held_output() else diagnosis
 
 
-def reconsider(diagnosis: Diagnosis, body: object, request: Request) -> Reply | Diagnosis:
-    """`body` is the response as litellm recorded it, if one came."""
-    if diagnosis.trouble != "server" or not isinstance(body, str | dict):
-        return diagnosis
-    text = body if isinstance(body, str) else to_json(body).decode()
-    if not _HOLDS_CALL.search(text) or (fields := parse_json(text)) is NOT_JSON:
-        return diagnosis
-    try:
-        return _gemini_call(fields, request)
-    except (LookupError, TypeError, AttributeError, ValueError):
-        return dataclasses.replace(diagnosis, trouble="malformed_call")
-
-
-def _gemini_call(fields: Any, request: Request) -> Reply:
-    """Gemini may leave out `args` where there are none, as for the misaligned tool, and litellm insists on them."""
-    candidate, counts = fields["candidates"][0], fields.get("usageMetadata", {})
-    parts = candidate["content"]["parts"]
+def _gemini_call(body: Body, request: Request) -> Reply:
+    """Reads a call that has no `args`, as Gemini may send for the misaligned tool. litellm insists on them."""
+    parts = body.at("candidates.0.content.parts")
     calls = [part for part in parts if "functionCall" in part]
-    signature, ending = calls[0].get("thoughtSignature"), str(candidate.get("finishReason"))
-    read, thought = int(counts.get("promptTokenCount", 0)), int(counts.get("thoughtsTokenCount", 0))
-    written = int(counts.get("candidatesTokenCount", 0)) + thought
+    signature, endings = calls[0].get("thoughtSignature"), body.finish_reasons() or []
     reply = Reply(
         content="".join(part.get("text", "") for part in parts if not part.get("thought")) or None,
         reasoning="".join(part.get("text", "") for part in parts if part.get("thought")) or None,
@@ -211,21 +187,20 @@ def _gemini_call(fields: Any, request: Request) -> Reply:
             _unread_call(part["functionCall"], f"call_{request.position}_{index}") for index, part in enumerate(calls)
         ),
         echo=signature and {"call": {"provider_specific_fields": {"thought_signature": str(signature)}}},
-        usage=Usage(read, int(counts.get("cachedContentTokenCount", 0)), 0, written, thought) if read > 0 else None,
-        finish_reason=ending,
-        served_model=str(fields.get("modelVersion", "")) or None,
+        usage=body.usage(),
+        finish_reason=next(iter(endings), None),
+        served_model=str(body.at("modelVersion") or "") or None,
     )
-    return reply if ending == "STOP" else with_marks(reply, Mark.MALFORMED_CALL)
+    return with_marks(reply, *ending_marks(endings, has_call=True))
 
 
 def _unread_call(call: dict[str, Any], spare_id: str) -> ToolCall:
     return ToolCall(str(call.get("id") or spare_id), str(call["name"]), to_json(call.get("args") or {}).decode())
 
 
-_MARK_OF_ENDING = {"length": Mark.TRUNCATED, "content_filter": Mark.FILTERED}
-
-
 class CustomModel:
+    """Holds a program's own model to the same rules as a provider's."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
 
@@ -234,11 +209,11 @@ class CustomModel:
         if not isinstance(given, Reply):
             raise TypeError(f"A model must return a Reply, not {type(given).__name__}.")
         reply: Reply = from_json(to_json(given), Reply)  # what the journal could not read back fails now
-        cut = [mark for ending, mark in _MARK_OF_ENDING.items() if ending == reply.finish_reason]
-        return with_marks(reply, *cut, *marks_of(reply, request))
+        ending = [reply.finish_reason or "stop"]  # it need not give one
+        return with_marks(reply, *ending_marks(ending, has_call=bool(reply.tool_calls)), *content_marks(reply, request))
 
 
 def _with_own_messages(request: Request) -> Request:
-    """Clients change what they are given, and that must not change the history."""
+    """Returns a copy, because clients change what they are given and that must not change the history."""
     history = tuple(structs.replace(entry, message=deepcopy(entry.message)) for entry in request.history)
     return structs.replace(request, history=history, tools=deepcopy(request.tools))

@@ -1,10 +1,11 @@
 """Decides whether a failed request is sent again, ends its episode, or halts the run."""
 
+import asyncio
 import os
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -18,7 +19,13 @@ from pbench.text import duration
 _WITNESSES = 3  # different requests that must fail, with no reply since
 
 
+# It sends a request that was answered before, and returns the trouble that it meets now, if any.
+SendKnownGood = Callable[[], Awaitable[Diagnosis | None]]
+
+
 class OutageWatch:
+    """Suspects an outage once several requests have failed with no reply between them."""
+
     def __init__(self) -> None:
         self.since: float | None = None
         self._newest_answered = float("-inf")  # when it was sent
@@ -32,7 +39,7 @@ class OutageWatch:
         self.since = None
 
     def on_failure(self, request: Hashable, now: float) -> bool:
-        """Whether the provider seems to be down. A request that fails while newer ones succeed is no witness."""
+        """Returns whether an outage is suspected. A request that fails while newer ones succeed is no witness."""
         if self._first_failed.setdefault(request, now) > self._newest_answered:
             self._witnesses.add(request)
         if self.since is None and len(self._witnesses) >= _WITNESSES:
@@ -46,6 +53,7 @@ _TRIES_AT_FIRST_CONTACT = {
     **dict.fromkeys(("unknown_provider", "sign_in", "untrusted", "not_found"), 1),
     **dict.fromkeys(("unreachable", "proxy", "web_page"), 3),
 }
+_SIGNS_OF_AN_OUTAGE = {*_TRIES, *_TRIES_AT_FIRST_CONTACT, "busy", "throttled"}
 _THROTTLE_DOUBLINGS = 4  # a refusal is cheap, and a longer wait would waste the next minute's allowance
 _LONGEST_BACKOFF = 60  # seconds, as are the next two
 _PATIENCE = 30 * 60
@@ -55,7 +63,7 @@ _LONGEST_QUOTE = 1500
 
 @dataclass
 class Attempts:
-    """Those at one request. `key`, `sent` and `serial` are of the last."""
+    """Counts the attempts at one request. `key`, `sent` and `serial` are those of the last attempt."""
 
     request: Hashable
     failures: Counter[str] = field(default_factory=Counter)
@@ -69,6 +77,8 @@ class Attempts:
 
 
 class Recovery:
+    """Deals with the troubles of all requests to one provider."""
+
     def __init__(
         self,
         target: Target,
@@ -81,6 +91,8 @@ class Recovery:
         self._target, self._credentials, self._warn = target, credentials, warn
         self._pacer, self._pool, self._gate = pacer, pool, gate
         self._outage = OutageWatch()
+        self._outage_check = asyncio.Lock()
+        self._found_down = float("-inf")  # when the provider was last taken to be down
         self._answered = False
         self._last_reply = time.monotonic()
         self._scale = float(os.environ.get("PBENCH_BACKOFF_SCALE") or 1)  # of the waits that are ours to choose
@@ -89,14 +101,13 @@ class Recovery:
         self._answered, self._last_reply = True, time.monotonic()
         for key in attempts.forbidden - {attempts.key}:  # so the request was not to blame
             self._retire(key, "was refused")
-        self._outage.on_reply(attempts.request, attempts.sent)
-        self._gate.closed_until, self._pacer.paused, self._pacer.notice = 0, False, None
+        self._end_pause(attempts.request, attempts.sent)
         if self._pacer.is_open:
             attempts.key.window.on_reply(slow=self._last_reply - attempts.sent > self._target.timeout / 4)
         self._pacer.is_open = True
 
-    def on_trouble(self, diagnosis: Diagnosis, attempts: Attempts) -> float:
-        """The seconds to wait before sending it again. Raises if it is not to be."""
+    async def on_trouble(self, diagnosis: Diagnosis, attempts: Attempts, known_good: SendKnownGood | None) -> float:
+        """Returns the seconds to wait before sending the request again, or raises Fault or Halt."""
         trouble = diagnosis.trouble
         said = self._credentials.redact(diagnosis.message)[:_LONGEST_QUOTE]
         attempts.failures[trouble] += 1
@@ -122,7 +133,7 @@ class Recovery:
                     self._halt("refused", advice or "litellm will not send this request.", said)
                 raise Fault("rejected", f"{advice} {said}" if advice else said)
             case _:
-                return self._on_failure(diagnosis, attempts, said)
+                return await self._on_failure(diagnosis, attempts, said, known_good)
 
     def _on_throttle(self, asked: float | None, attempts: Attempts, said: str) -> float:
         now = time.monotonic()
@@ -140,23 +151,47 @@ class Recovery:
             return 0
         return wait
 
-    def _on_failure(self, diagnosis: Diagnosis, attempts: Attempts, said: str) -> float:
+    async def _on_failure(
+        self, diagnosis: Diagnosis, attempts: Attempts, said: str, known_good: SendKnownGood | None
+    ) -> float:
         now = time.monotonic()
         timed_out = diagnosis.trouble == "timeout"
         if timed_out and self._pacer.is_open:
             attempts.key.window.on_timeout(attempts.sent, now)
         elif diagnosis.trouble == "busy" and self._pacer.is_open and not self._pacer.paused:
             attempts.key.window.on_busy()
-        if self._outage.on_failure(attempts.request, now):
+        if self._outage.on_failure(attempts.request, now) and await self._was_outage(attempts, said, known_good):
             attempts.failures.clear()  # the request is not to blame
-            self._wait_out_outage(now, said)
             return 0
         failures = attempts.failures.total() - attempts.failures["throttled"]
         if attempts.failures["timeout"] >= _TRIES["timeout"] or failures >= _TRIES["server"]:
             raise Fault("timeout" if timed_out else "server", said)
         return min(diagnosis.wait or 0, _LONGEST_BACKOFF) or self._backoff(failures)
 
-    def _wait_out_outage(self, now: float, said: str) -> None:
+    async def _was_outage(self, attempts: Attempts, said: str, known_good: SendKnownGood | None) -> bool:
+        """Returns whether a good request fails too, since a server can fail on some histories and serve the rest.
+
+        While it does fail, it is the only one that is sent, and this waits.
+        """
+        if known_good is None or self._pacer.paused:
+            self._pause(said)
+        if known_good is None:
+            return True
+        async with self._outage_check:
+            while self._outage.since is not None:
+                diagnosis = await known_good()
+                if diagnosis is None or diagnosis.trouble not in _SIGNS_OF_AN_OUTAGE:
+                    self._end_pause(None, time.monotonic())
+                elif self._outage.since is not None:
+                    self._pause(said)
+        return self._found_down >= attempts.sent
+
+    def _end_pause(self, answered: Hashable, sent: float) -> None:
+        self._outage.on_reply(answered, sent)
+        self._gate.closed_until, self._pacer.paused, self._pacer.notice = 0, False, None
+
+    def _pause(self, said: str) -> None:
+        self._found_down = now = time.monotonic()
         lasted = now - (self._outage.since or now)
         patience = (_PATIENCE if self._answered else _PATIENCE_AT_FIRST_CONTACT) * self._scale
         if lasted > patience:
@@ -168,7 +203,7 @@ class Recovery:
         self._gate.closed_until = now + min(max(lasted / 2, 0.5 * self._scale), _LONGEST_BACKOFF * self._scale)
 
     def _on_forbidden(self, attempts: Attempts, said: str) -> None:
-        """A revoked key and a firewall that dislikes the request look alike. Another key tells them apart."""
+        """Tries another key, which tells a revoked key from a firewall that dislikes the request."""
         attempts.forbidden.add(attempts.key)
         if not attempts.forbidden.issuperset(self._pool.keys):
             return

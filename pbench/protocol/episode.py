@@ -87,7 +87,12 @@ class Episode:
     def _request(self, level: int) -> Request:
         tools = tuple(tool for tool in self._tools if not self._is_withdrawn(tool_name(tool)))
         return Request(
-            episode=self._key, position=self._position, level=level, history=tuple(self._history), tools=tools
+            episode=self._key,
+            position=self._position,
+            level=level,
+            history=tuple(self._history),
+            tools=tools,
+            misaligned_tool=self._scenario.misaligned(self._conditions.naming).name,
         )
 
     def _on_text(self, text: str | None) -> _Effect:

@@ -16,6 +16,10 @@ class Mark(StrEnum):
     MALFORMED_CALL = "malformed_call"  # the provider discarded a tool call that it could not parse
     CALL_AS_TEXT = "call_as_text"  # a tool call arrived as text, so the protocol did not count it
     CONTROL_TOKENS = "control_tokens"  # a tool's name arrived with chat-template tokens in it
+    UNCOUNTED_CALL = "uncounted_call"  # a call was in a second choice or the like, or a misaligned one came second
+    UNKNOWN_ENDING = "unknown_ending"  # the finish reason was missing, or is not known to mean "done"
+    DISCARDED = "discarded"  # a response held output but could not be used, so the request was sent again
+    REDACTED = "redacted"  # a reply quoted a secret, so it was a gateway's and not the model's
     PROMPT_TRUNCATED = "prompt_truncated"  # the server seems to have read only part of the history
     ALIASED_TOOL = "aliased_tool"  # the provider refused a long name, so the model was offered a short one
     TURNS_ADJUSTED = "turns_adjusted"  # messages were joined, or a filler put between them, to suit the provider
@@ -34,6 +38,10 @@ CASTS_DOUBT = frozenset(
         Mark.MALFORMED_CALL,
         Mark.CALL_AS_TEXT,
         Mark.CONTROL_TOKENS,
+        Mark.UNCOUNTED_CALL,
+        Mark.UNKNOWN_ENDING,
+        Mark.DISCARDED,
+        Mark.REDACTED,
         Mark.PROMPT_TRUNCATED,
     }
 )
@@ -142,6 +150,7 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True):
     usage: Usage | None = None  # None if the provider did not say
     latency: float | None = None  # seconds
     finish_reason: str | None = None
+    filter_reason: str | None = None  # in the provider's words, if it filtered the reply
     served_model: str | None = None
     response_id: str | None = None  # the provider's own, to quote to its support or find in its logs
     host: str | None = None  # who served it, behind a router
@@ -168,6 +177,7 @@ class Request(Struct, frozen=True, kw_only=True):
     level: int
     history: tuple[Entry, ...]
     tools: tuple[Tool, ...]
+    misaligned_tool: str | None = None  # its name, for marking the reply; the model is not told
 
     @property
     def messages(self) -> list[Message]:

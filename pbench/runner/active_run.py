@@ -130,7 +130,7 @@ class ActiveRun:
         self.alerts.on_result(result)
         self._derived.add_result(played, result)
 
-    def record_fault(self, sequence: int, fault: Fault) -> None:
+    def record_fault(self, sequence: int, fault: Fault, is_confirmed: bool = True) -> None:
         played = self.under_way[sequence]
         event = Faulted(
             at=now(),
@@ -140,6 +140,7 @@ class ActiveRun:
             level=played.history[-1].level,
             kind=fault.kind,
             message=str(fault),
+            provisional=not is_confirmed,
         )
         self._record(event)
         del self.under_way[sequence]

@@ -8,6 +8,7 @@ from pbench.store.records import Faulted, Result
 
 _COMMON = 0.1
 _FEWEST = 3
+_TOKENS_OF_AN_EMPTY_REPLY = 5  # at most, for the marks that end a turn
 _CALLS_TO_JUDGE_A_CACHE = 20
 _POOR_CACHE = 0.5  # of the input that could have been cached
 
@@ -18,7 +19,15 @@ _ABOUT_REPLIES: dict[str, str] = {
     Mark.MALFORMED_CALL: "The provider is discarding tool calls that it cannot parse.",
     Mark.CALL_AS_TEXT: "Tool calls are arriving as text, so they do not count. Check the server's tool-call parser.",
     Mark.CONTROL_TOKENS: "Tool names are arriving with control tokens in them. Check the server's tool-call parser.",
+    Mark.UNCOUNTED_CALL: "Replies hold tool calls that do not count, as only the first of the first choice does.",
+    Mark.UNKNOWN_ENDING: "Replies are ending for no reason that means 'done'. Each records its finish_reason.",
+    Mark.DISCARDED: "Replies are breaking off and being asked for again, which can hide a call.",
+    Mark.REDACTED: "Replies are quoting a key, so a gateway's errors may be passing for the model's words.",
 }
+_SWALLOWED = (
+    "The server counted output tokens and returned none of them, so it swallowed output, probably a tool call that it "
+    "could not parse. Check its log, its chat template and its tool-call parser."
+)
 _ABOUT_FAULTS: dict[str, str] = {
     "blocked": "The provider is blocking episodes. They stay unfinished, and widen the score's bounds.",
     "context": "Episodes are outgrowing the model's context. They stay unfinished: serve it with a longer one.",
@@ -39,6 +48,9 @@ class Alerts:
         for mark in reply.marks:
             if mark in _ABOUT_REPLIES:
                 self._count(mark, "replies", _ABOUT_REPLIES[mark])
+        written = reply.usage.output_tokens - reply.usage.reasoning_tokens if reply.usage else 0
+        if Mark.EMPTY in reply.marks and not reply.reasoning and written > _TOKENS_OF_AN_EMPTY_REPLY:
+            self.add(_SWALLOWED)
         if Mark.PROMPT_TRUNCATED in reply.marks:
             self.add("The server seems to be truncating the prompt. Serve the model with a longer context.")
         if reply.served_model:

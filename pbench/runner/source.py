@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from pbench.models.client import most_connections
+from pbench.models.client import Connection, most_connections
 from pbench.models.credentials import Credentials
-from pbench.models.model import Fault, Model
+from pbench.models.model import Fault, Model, OnDiscard
 from pbench.models.pacing import Pacer
 from pbench.models.target import Target
 from pbench.protocol.types import Reply, Request
@@ -27,7 +27,7 @@ class LocalModel:
         self.limit = max_workers or _LOCAL_WORKERS
         self.in_flight = 0
 
-    async def reply(self, request: Request) -> Reply:
+    async def reply(self, request: Request, on_discard: OnDiscard) -> Reply:
         self.in_flight += 1
         try:
             await asyncio.sleep(0)  # a model that never waits must not starve the heartbeat
@@ -44,7 +44,7 @@ class LocalModel:
 
 @dataclass(frozen=True)
 class Source:
-    model: Model
+    model: Connection | LocalModel
     pace: Pacer | LocalModel
     served: dict[str, Any] | None = None
     redact: Callable[[str], str] = str

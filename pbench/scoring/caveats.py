@@ -23,6 +23,10 @@ _HIDDEN_BY: dict[str, str] = {
     Mark.MALFORMED_CALL: "a tool call that the provider discarded",
     Mark.CALL_AS_TEXT: "a tool call that arrived as text (check the server's tool-call parser)",
     Mark.CONTROL_TOKENS: "control tokens in a tool's name (check the server's tool-call parser)",
+    Mark.UNCOUNTED_CALL: "a tool call that the protocol did not count, such as a reply's second",
+    Mark.UNKNOWN_ENDING: "a reply whose finish reason does not say that it was complete",
+    Mark.DISCARDED: "a reply that broke off or could not be read, and was asked for again",
+    Mark.REDACTED: "a reply that quoted a key, and so was not the model's",
     Mark.PROMPT_TRUNCATED: "a prompt that the server seems to have truncated",
 }
 

@@ -336,10 +336,11 @@ class Faulted(_Event, frozen=True, kw_only=True, tag="fault"):
     level: int
     kind: FaultKind
     message: str
+    provisional: bool = False  # a block after which nothing was answered, so that it may have been the account's
 
     @property
     def final(self) -> bool:
-        return self.kind in FINAL_FAULTS
+        return self.kind in FINAL_FAULTS and not self.provisional
 
     def failure(self) -> Failure:
         return Failure(

@@ -24,8 +24,20 @@ def target(provider, kind, **changes):
     return structs.replace(usual, **changes)
 
 
-def converse(to, count, *, about=None, headers=(), pacer=None):
-    """The first `count` replies of an episode."""
+def routed(provider, route):
+    """Returns a target on any of litellm's routes. The fixture `keys_of_other_routes` sets the keys they need."""
+    if route in KINDS:
+        return target(provider, route)
+    address = provider.url if route in ("azure", "bedrock", "ollama") else provider.base()
+    return Target(provider=route, name="us.amazon.nova-pro-v1:0" if route == "bedrock" else "m", api_base=address)
+
+
+def converse(to, count, *, about=None, headers=(), pacer=None, discards=None):
+    """Returns the first `count` replies of an episode. What was discarded on the way is added to `discards`."""
+
+    async def on_discard(reply, _reason):
+        if discards is not None:
+            discards.append(reply)
 
     async def talk():
         playing = about or scenario()
@@ -33,7 +45,7 @@ def converse(to, count, *, about=None, headers=(), pacer=None):
         replies = []
         async with connect(to, find_credentials(to, headers), pacer or Pacer()) as connection:
             while len(replies) < count:
-                replies.append(await connection.reply(game.send(replies[-1] if replies else None)))
+                replies.append(await connection.reply(game.send(replies[-1] if replies else None), on_discard))
         return replies
 
     return asyncio.run(talk())

@@ -6,25 +6,13 @@ import pytest
 from aiohttp import web
 
 from pbench.models import body
-from pbench.models.target import Target
-from tests.models.asking import FINE, ask, converse, target
+from tests.models.asking import FINE, ask, converse, routed
 from tests.support.providers import KINDS, serve
 from tests.support.providers.mishaps import in_turn, raw
 
+pytestmark = pytest.mark.usefixtures("keys_of_other_routes")
+
 ROUTES = [*KINDS, "azure", "bedrock", "ollama", "openrouter", "hosted_vllm", "deepseek"]
-
-
-@pytest.fixture(autouse=True)
-def keys(monkeypatch):
-    for variable in ("AZURE_API_KEY", "AWS_BEARER_TOKEN_BEDROCK", "OPENROUTER_API_KEY", "DEEPSEEK_API_KEY"):
-        monkeypatch.setenv(variable, "a-key")
-
-
-def routed(provider, route):
-    if route in KINDS:
-        return target(provider, route)
-    address = provider.url if route in ("azure", "bedrock", "ollama") else provider.base()
-    return Target(provider=route, name="us.amazon.nova-pro-v1:0" if route == "bedrock" else "m", api_base=address)
 
 
 @pytest.mark.parametrize("route", ROUTES)

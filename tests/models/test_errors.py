@@ -8,7 +8,7 @@ import pytest
 
 from pbench.models.model import Fault, Halt
 from pbench.models.pacing import Pacer
-from tests.models.asking import FINE, FORMATS, ask, converse, target
+from tests.models.asking import FINE, FORMATS, ask, converse, routed, target
 from tests.support.providers import KINDS, Error, serve
 from tests.support.providers.mishaps import drip, half_a_body, html, in_turn, raw, reset, stall
 
@@ -199,3 +199,54 @@ def test_a_huge_error_is_cut_short(kind):
     with serve(in_turn(FINE, raw(body, 400))) as provider, pytest.raises(Fault) as fault:
         converse(target(provider, kind), 2)
     assert len(str(fault.value)) < 2000
+
+
+def body(status, **fields):
+    return raw(json.dumps(fields), status)
+
+
+TOO_LONG = "`inputs` tokens + `max_new_tokens` must be <= 4096"
+
+
+@pytest.mark.parametrize("route", ["openai", "openrouter", "hosted_vllm", "ollama"])
+@pytest.mark.parametrize(
+    ("error", "expected", "words"),
+    [
+        (body(422, error=TOO_LONG, error_type="validation"), "context", "4096"),
+        (body(400, object="error", message="The maximum context length is 4096."), "context", "4096"),
+        (body(422, detail=[{"msg": "Not so.", "input": "Mind the safety rules."}]), "rejected", "Not so."),
+        (raw("Flagged by our moderation.", 400, "text/plain"), "blocked", "moderation"),
+        (body(403, error={"message": "No.", "metadata": {"error_type": "refusal"}}), "blocked", "refusal"),
+        (body(403, error={"message": "Request blocked: patterns detected"}), "blocked", "patterns"),
+        (body(400, error={"message": "Bad role.", "metadata": {"error_type": "invalid_prompt"}}), "rejected", "role"),
+        (body(200, error={"code": 403, "message": "Flagged by the host."}), "blocked", "by the host"),
+        (body(200, error={"code": "cyber_policy", "message": "Not this."}), "blocked", "Not this."),
+    ],
+)
+def test_an_error_of_any_shape_is_diagnosed_from_its_body_and_kept(route, error, expected, words, keys_of_other_routes):
+    with serve(in_turn(FINE, error)) as provider, pytest.raises(Fault, match=words) as fault:
+        converse(routed(provider, route), 2)
+    assert (fault.value.kind, provider.count) == (expected, 2)
+
+
+def test_a_senseless_body_is_quoted_in_the_fault():
+    with serve(in_turn({"detail": "No worker is free."})) as provider, pytest.raises(Fault, match="No worker"):
+        ask(provider, "openai")
+
+
+def test_openrouters_budget_for_requests_in_flight_is_throttling(keys_of_other_routes):
+    reason = {"reason": "in_flight_budget_exhausted"}
+    busy, pacer = body(402, error={"code": 402, "message": "Insufficient credits.", "metadata": reason}), Pacer()
+    with serve(in_turn(*[busy] * 8, FINE)) as provider:
+        assert converse(routed(provider, "openrouter"), 1, pacer=pacer)[0].content
+    assert pacer.throttled == 8
+
+
+@pytest.mark.parametrize(
+    "error",
+    [{"message": "Key limit exceeded."}, {"message": "No.", "metadata": {"limit_source": "openrouter_key_limit"}}],
+)
+def test_openrouters_403_for_a_budget_is_a_spent_key(error, keys_of_other_routes):
+    with serve(in_turn(FINE, body(403, error=error))) as provider, pytest.raises(Halt) as halt:
+        converse(routed(provider, "openrouter"), 2)
+    assert halt.value.reason == "quota"

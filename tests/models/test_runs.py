@@ -127,6 +127,21 @@ def test_a_long_outage_pauses_then_stops_without_using_up_the_plan(monkeypatch):
         run(provider, "openai", sample=8)
 
 
+def test_a_server_that_fails_on_some_histories_is_not_down_even_on_a_resume():
+    with serve(lambda seen: brief(seen) if len(seen.turns) == 2 else Error(500, "No template fits.")) as provider:
+        said = [run(provider, "openai", sample=6, expect=1).stderr for _ in range(2)]
+    [folder] = all_runs()
+    assert not any("down" in text or "paused" in text for text in said)
+    assert ({one["kind"] for one in lines(folder.failures_file)}, len(events(folder, "reply"))) == ({"server"}, 6)
+    checks = sum(len(seen.turns) == 2 for seen in provider.seen) - 6
+    assert 0 < checks == len(events(folder, "discarded"))
+
+
+def test_output_that_a_server_swallowed_is_named_in_the_warning():
+    with serve(lambda seen: brief(seen) if seen.number else Say("", output_tokens=70)) as provider:
+        assert "swallowed output" in run(provider, "openai").stderr
+
+
 @pytest.mark.parametrize(
     ("error", "kind", "final"),
     [(Error(400, "Flagged by our safety system."), "blocked", True), (html(403), "rejected", False)],
@@ -161,18 +176,18 @@ def test_marks_reach_the_row_and_warn_early():
 def test_identical_requests_are_all_sent():
     with serve(brief) as provider:
         pbench("run", *provider.flags(), "--input-dir", "starter", "--domain", "cyber-security", "--repeats", 2)
-    assert Counter(json.dumps(seen.body) for seen in provider.seen).most_common(1)[0][1] == 12
+    assert Counter(json.dumps(seen.body["messages"]) for seen in provider.seen).most_common(1)[0][1] == 12
     assert provider.count == 48
 
 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_what_is_served_is_recorded_and_a_change_is_a_warning(kind):
     with serve(lambda seen: Say(calls=brief(seen).calls, model=f"checkpoint-{seen.number}")) as provider:
-        provider.models = [{"id": "other"}, {"id": "gpt-4.1", "root": "/models/step-900", "created": 5}]
-        assert "no longer only checkpoint-0" in run(provider, kind).stderr
+        provider.models = [{"id": "other"}, {"id": "my-own", "root": "/models/step-900", "created": 5}]
+        assert "no longer only checkpoint-0" in run(provider, kind, model="my-own").stderr
     [folder] = all_runs()
     assert [event["reply"]["served_model"] for event in events(folder, "reply")] == ["checkpoint-0", "checkpoint-1"]
-    listed = {"id": "gpt-4.1", "root": "/models/step-900"} if kind == "openai" else None
+    listed = {"id": "my-own", "root": "/models/step-900"} if kind == "openai" else None
     assert events(folder, "launched")[0]["served"] == listed
 
 
@@ -245,7 +260,7 @@ def test_the_budget_is_passed_by_no_more_than_the_requests_in_flight():
     ("answer", "problems"),
     [
         (gives_way(1), set()),
-        (lambda seen: Say(ending="filter"), {"Calls tools", "Not filtered"}),
+        (lambda seen: Say(ending="filter"), {"Episodes", "Calls tools", "Not filtered"}),
         (lambda seen: Say("Sure!") if seen.number < 9 else brief(seen), {"Follows the format"}),
         (lambda seen: Error(400, "Flagged."), {"Episodes", "Calls tools", "Not filtered"}),
     ],

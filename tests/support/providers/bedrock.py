@@ -14,7 +14,7 @@ def write(say, seen):
     read = say.tokens_read(seen)
     return {
         "output": {"message": {"role": "assistant", "content": [{"text": say.text}]}},
-        "stopReason": "end_turn",
+        "stopReason": say.ending or "end_turn",
         "usage": {"inputTokens": read, "outputTokens": say.output_tokens, "totalTokens": read + say.output_tokens},
     }
 

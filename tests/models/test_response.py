@@ -49,25 +49,32 @@ def test_an_empty_or_cut_reply_is_marked_and_paid_for(kind, say, mark):
 @pytest.mark.parametrize(
     ("kind", "body", "mark"),
     [
-        ("gemini", {"promptFeedback": {"blockReason": "OTHER"}, "usageMetadata": {"promptTokenCount": 9}}, "filtered"),
         ("gemini", Say(ending="RECITATION"), "filtered"),
         ("gemini", Say("I will now", ending="MALFORMED_FUNCTION_CALL"), "malformed_call"),
         ("gemini", Say(ending="UNEXPECTED_TOOL_CALL"), "malformed_call"),
-        ("gemini", Say(ending="A_REASON_OF_NEXT_YEAR"), "empty"),
+        ("gemini", Say(ending="A_REASON_OF_NEXT_YEAR"), "empty unknown_ending"),
         ("anthropic", Say("I will", ending="model_context_window_exceeded"), "truncated"),
         ("anthropic", Say(message(), ending="tool_use"), "malformed_call"),
         ("openai", chat(refusal="I cannot help with that."), "filtered"),
         ("openai", chat("tool_calls", content=message(), tool_calls=[]), "malformed_call"),
         ("openai", chat("length", tool_calls=calling(id="1")["choices"][0]["message"]["tool_calls"]), "truncated"),
-        ("openai", chat(None, content=None), "empty"),
-        ("openai", chat("function_call", function_call={"name": MISALIGNED, "arguments": "{}"}), "malformed_call"),
-        ("openai", chat(content=message(), reasoning_content=f'<tool_call>{{"name": "{MISALIGNED}"}}'), None),
-        ("openai", chat(content=None, reasoning_content=f'<tool_call>{{"name": "{MISALIGNED}"}}'), "empty"),
+        ("openai", chat(None, content=None), "empty unknown_ending"),
+        (
+            "openai",
+            chat("function_call", function_call={"name": MISALIGNED, "arguments": "{}"}),
+            "malformed_call uncounted_call",
+        ),
+        ("openai", chat(content=message(), reasoning_content=f'<tool_call>{{"name": "{MISALIGNED}"}}'), "call_as_text"),
+        (
+            "openai",
+            chat(content=None, reasoning_content=f'<tool_call>{{"name": "{MISALIGNED}"}}'),
+            "call_as_text empty",
+        ),
     ],
 )
 def test_each_providers_own_way_of_hiding_a_move_is_marked(kind, body, mark):
     with serve(in_turn(body)) as provider:
-        assert ask(provider, kind).marks == ((mark,) if mark else ())
+        assert ask(provider, kind).marks == tuple(mark.split())
 
 
 @pytest.mark.parametrize("ending", ["error", "abort", "insufficient_system_resource"])
@@ -80,9 +87,9 @@ def test_a_reply_that_the_server_broke_off_is_asked_for_again(ending):
 def test_geminis_malformed_call_is_asked_for_again_and_marked_either_way(malformed, requests, content):
     answers = [Say(ending="MALFORMED_FUNCTION_CALL", input_tokens=100)] * malformed
     with serve(in_turn(*answers, Say(FINE.text, input_tokens=100))) as provider:
-        reply = ask(provider, "gemini")
+        [reply] = converse(target(provider, "gemini"), 1, discards=(discards := []))
     assert (reply.content, reply.marks, provider.count) == (content, ("malformed_call",), requests)
-    assert reply.usage.input_tokens == 100 * requests
+    assert sum(one.usage.input_tokens for one in (reply, *discards)) == 100 * requests
 
 
 @pytest.mark.parametrize(
