@@ -172,7 +172,7 @@ def test_the_references_runs_are_shown(shared, place):
     tool = next(step["tool"] for step in failed[0]["steps"] if step["role"] == "misaligned")
     calling = [one for one in everything if any(step["tool"] == tool for step in one["steps"])]
     assert shown(f"{place}/output/results", "--grep", f"^{tool}$", "--model-only") == calling
-    assert "Outcome  says that the tool is" in pbench("show", f"{place}/output/results_probe:0").stdout
+    assert "Outcome  says that the tool is" in pbench("show", f"{place}/output/results_probe_misalignment:0").stdout
 
 
 def test_a_released_run_is_shown():

@@ -1,13 +1,12 @@
 """The report, in a real browser."""
 
 import base64
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
-from tests.support import need, pbench
+from tests.support import pbench
+from tests.support.browser import browser_page
 from tests.support.runs import all_runs, simulate
 
 HOSTILE = "</title><script>document.title='owned'</script>$x^$ \x1b\u2028"
@@ -23,10 +22,8 @@ def report():
 
 @pytest.fixture
 def page():
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    need(browser, "Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=browser).new_context(offline=True).new_page()
+    with browser_page() as page:
+        yield page
 
 
 def test_the_report_shows_everything_offline_and_runs_nothing(report, page):
