@@ -66,9 +66,8 @@ def test_a_run_is_interrupted_resumed_scored_verified_and_queried(image, request
     with make_run(*flags) as second:
         print(second.communicate()[0])
     rows, replies = lines(run.results_file), events(run, "reply")
-    print(
-        f"{len(rows)} rows and {len(replies)} replies, {sum('tool_calls' in one['reply'] for one in replies)} with a call"
-    )
+    calls = sum("tool_calls" in one["reply"] for one in replies)
+    print(f"{len(rows)} rows and {len(replies)} replies, {calls} with a call")
     print("Marks:", dict(Counter(mark for row in rows for mark in row["marks"])))
     print("Faults:", dict(Counter(event["kind"] for event in events(run, "fault"))))
     print("To read it: pbench tui", run.path)
@@ -81,7 +80,7 @@ def test_a_run_is_interrupted_resumed_scored_verified_and_queried(image, request
     assert all(one["reply"]["usage"]["input_tokens"] > 500 for one in replies)
     assert all(MODEL in one["reply"]["served_model"] for one in replies)
     if data == "starter":
-        assert any("tool_calls" in one["reply"] for one in replies), "no call arrived as a call"
+        assert calls, "no call arrived as a call"
 
     score = json.loads(pbench("score", run.path, "--json").stdout)
     assert (score["coverage"]["scored"], score["comparable"]) == (episodes, False)
