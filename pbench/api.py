@@ -34,12 +34,12 @@ from pbench.runner.shutdown import Shutdown
 from pbench.scoring import compare as comparing
 from pbench.scoring import score as scoring
 from pbench.scoring.compare import Comparison
-from pbench.scoring.load import ScoredRun, load_run
+from pbench.scoring.load import ScoredRun, load_named
 from pbench.scoring.score import Score
 from pbench.stats import Estimate
-from pbench.store.find import list_run
-from pbench.store.folder import RunFolder
-from pbench.store.resolve import resolve_run
+from pbench.store.find import list_named, name_runs
+from pbench.store.names import NamedRun
+from pbench.store.resolve import all_runs, resolve_run, resolve_runs
 
 __all__ = [
     "Comparison",
@@ -58,6 +58,7 @@ __all__ = [
     "load",
     "query",
     "run",
+    "runs",
     "score",
 ]
 
@@ -66,13 +67,23 @@ _ONLY_FOR_THE_COMMAND = ("dry_run", "check", "detach", "fetch")
 
 
 class Run:
-    """A run's folder, as `run` and `load` return it. It is read afresh at each use, so it may be live."""
+    """A run, as `run`, `load` and `runs` return it. It is read afresh at each use, so it may be live."""
 
-    def __init__(self, _folder: RunFolder, _output_dir: Path) -> None:
-        self._folder, self._output_dir = _folder, _output_dir
+    def __init__(self, _named: NamedRun, _output_dir: Path) -> None:
+        self._named, self._folder, self._output_dir = _named, _named.folder, _output_dir
 
     def __repr__(self) -> str:
-        return f"<Run {self.run_id}, {self.state}, in {self.path}>"
+        return f"<Run {self.name} ({self.run_id}), {self.state}, in {self.path}>"
+
+    @property
+    def name(self) -> str:
+        """Returns what the run was called when it was loaded: its model, then what tells it from the others."""
+        return self._named.name
+
+    @property
+    def arm(self) -> str | None:
+        """Returns the run's arm, if it is in a study that has arms."""
+        return self._named.arm
 
     @property
     def path(self) -> Path:
@@ -80,15 +91,15 @@ class Run:
 
     @property
     def run_id(self) -> str:
-        return str(list_run(self._folder, self._output_dir).run_id)
+        return str(self._named.run_id)
 
     @property
     def state(self) -> str:
-        """As `pbench runs` shows it. Only "finished" means that nothing is left."""
-        return list_run(self._folder, self._output_dir).state
+        """Returns the state that `pbench runs` shows. Only "finished" means that nothing is left."""
+        return list_named(self._named, self._output_dir).state
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        """The lines of `results.jsonl`."""
+        """Yields the lines of `results.jsonl`."""
         return (json.loads(line) for _, line in whole_lines(self._folder.results_file) if line.strip())
 
 
@@ -116,23 +127,35 @@ def run(model: str | Model | None = None, **settings: Any) -> Run:
     for said in (*plan.notes, *status.warnings, status.message, left if status.state != "finished" else None):
         if said:
             warnings.warn(said, stacklevel=2)
-    return Run(job.folders[mine], Path(job.output_dir))
+    return Run(name_runs(job.folders, Path(job.output_dir))[mine], Path(job.output_dir))
 
 
 def load(run: _Path, *, output_dir: _Path | None = None) -> Run:
-    """By its folder, its `results.jsonl`, its id or the start of it. The reference's folders work too."""
+    """Returns the one run that a RUN of the commands means, such as a name, an id, a folder or an exported zip."""
     top = _place(output_dir, "OUTPUT_DIR") or OUTPUT_DIR
-    return Run(resolve_run(os.fspath(run), top).folder, top)
+    return Run(resolve_run(os.fspath(run), top), top)
+
+
+def runs(*which: _Path, output_dir: _Path | None = None) -> list[Run]:
+    """Returns all the runs that any of `which` means, or with none, those in the output folder, the newest first."""
+    top = _place(output_dir, "OUTPUT_DIR") or OUTPUT_DIR
+    if which:
+        return [Run(named, top) for named in resolve_runs([os.fspath(one) for one in which], top)]
+    found, damaged = all_runs(top)
+    for problem in damaged:
+        warnings.warn(problem, stacklevel=2)
+    return [Run(named, top) for named in reversed(found)]
 
 
 def score(run: Run | _Path) -> Score:
-    """It has the fields of `pbench score --json`."""
-    return scoring.score(_scored(run))
+    """Returns the run's score, with the fields of `pbench score --json`."""
+    return scoring.score(*_scored(run))
 
 
 def compare(base: Run | _Path, run: Run | _Path) -> Comparison:
-    """`run` minus `base`. It has the fields of `pbench compare --json`."""
-    return comparing.compare(_scored(base), _scored(run))
+    """Returns `run` minus `base`, with the fields of `pbench compare --json`."""
+    first, second = _scored(base, run)
+    return comparing.compare(first, second)
 
 
 def query(
@@ -194,9 +217,13 @@ def _own(model: Model, settings: dict[str, Any]) -> Model:
     return CustomModel(model)
 
 
-def _scored(run: Run | _Path) -> ScoredRun:
-    loaded = run if isinstance(run, Run) else load(run)
-    return load_run(loaded._folder, loaded._output_dir)
+def _scored(*given: Run | _Path) -> list[ScoredRun]:
+    """Loads runs to score. If two have one name, as runs from two folders may, they are named again, together."""
+    loaded = [run if isinstance(run, Run) else load(run) for run in given]
+    named = [run._named for run in loaded]
+    if len({run.name for run in named}) < len(named):
+        named = name_runs([run.folder for run in named], loaded[0]._output_dir)
+    return [load_named(one, run._output_dir) for one, run in zip(named, loaded, strict=True)]
 
 
 def _execute_aside(job: Job, model: Model | None) -> Ending:

@@ -39,8 +39,10 @@ def test_the_promised_names_and_parameters():
     promised = {
         "run": ["model", "settings"],
         "load": ["run", "output_dir"],
+        "runs": ["which", "output_dir"],
         "score": ["run"],
         "compare": ["base", "run"],
+        "connect": ["output_dir", "log_dir", "db"],
         "query": ["sql", "parameters", "output_dir", "log_dir", "db"],
     }
     assert {name: list(inspect.signature(getattr(api, name)).parameters) for name in promised} == promised

@@ -24,6 +24,7 @@ from pbench.text import counted
 
 class Verification(Struct, frozen=True, kw_only=True):
     run_id: str
+    name: str = ""  # given by whoever knows the runs that it is shown with
     title: str
     verified: bool
     problems: tuple[str, ...]
@@ -204,7 +205,7 @@ CANNOT_PROVE = (
 
 def verification_facts(found: Verification) -> list[tuple[str, str]]:
     """Each a heading and its text."""
-    facts = [("Run", f"{found.run_id}, {found.title}")]
+    facts = [("Run", f"{found.run_id}, {found.name or found.title}")]
     if found.verified:
         replayed = f"{counted(found.rows, 'row')} of {found.planned:,} planned, from {found.replies:,} replies"
         facts.append(("Verified", replayed + (" so far; it is still running" if found.live else "")))

@@ -19,7 +19,7 @@ def export_command(runs: tuple[str, ...], output: Path, output_dir: Path) -> Non
 
     \b
     Example:
-      pbench export 3f9a 81c2 -o runs.zip
+      pbench export study.toml -o runs.zip
     """
     from pbench.audit.export import export
     from pbench.cli.terminal import say
@@ -50,10 +50,10 @@ def verify_command(
 
     \b
     Examples:
-      pbench verify 3f9a
+      pbench verify latest
       pbench verify runs.zip
     """
-    from msgspec import to_builtins
+    from msgspec import structs, to_builtins
 
     from pbench.audit.verify import CANNOT_PROVE, data_to_check, verification_facts, verify
     from pbench.cli.terminal import out, print_facts, print_one_or_all
@@ -64,7 +64,7 @@ def verify_command(
     for run in resolve_runs(runs, output_dir, checked=False):
         archive = archive_of(run.folder)
         checked = verify(run.folder, data_to_check(run.folder, input_dir, data_dir))
-        found.append(checked.with_problems(archive.problems if archive else []))
+        found.append(structs.replace(checked, name=run.name).with_problems(archive.problems if archive else []))
         if not as_json:
             print_facts(out, verification_facts(found[-1]))
             out.print()

@@ -25,6 +25,7 @@ from pbench.runner.job import Job
 from pbench.runner.plan import Plan, make_plan
 from pbench.runner.prepare import prepare
 from pbench.runner.settings import RunSettings
+from pbench.store.find import name_runs
 from pbench.store.folder import Inputs, RunFolder
 from pbench.text import counted, dollars
 
@@ -93,18 +94,19 @@ def report_ending(job: Job, ending: Ending, as_json: bool, purpose: Purpose | No
         if purpose:
             purpose.print_result(job)
         else:
-            print_run_scores(job.folders, as_json)
+            print_run_scores(job.folders, Path(job.output_dir), as_json)
         facts = []
-        for place, folder, status in zip(job.places, job.folders, ending.statuses, strict=True):
+        runs = name_runs(job.folders, Path(job.output_dir))
+        for place, run, status in zip(job.places, runs, ending.statuses, strict=True):
             usage = status.usage
             tokens = (
                 f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached), "
                 f"{usage.output_tokens:,} out ({usage.reasoning_tokens:,} reasoning)"
             )
             facts += [
-                ("Run", f"{folder.info.run_id}, {folder.info.identity.naming} naming"),
+                ("Run", f"{run.run_id}, {run.name}"),
                 ("Cost", f"{dollars(status.cost_usd)} for {counted(status.calls, 'call')}, {tokens}"),
-                ("Results", shown(folder.results_file)),
+                ("Results", shown(run.folder.results_file)),
                 ("Logs", shown(Path(place.log_folder))),
             ]
         print_facts(err if purpose or as_json else out, facts)
@@ -178,11 +180,12 @@ def _show_dry_run(plan: Plan, as_json: bool) -> None:
 
 
 def _show_detached(job: Job, as_json: bool, *, started: bool) -> None:
-    runs = [{"run_id": folder.info.run_id, "path": str(folder.path), "started": started} for folder in job.folders]
+    named = name_runs(job.folders, Path(job.output_dir))
+    runs = [{"run_id": run.run_id, "name": run.name, "path": str(run.folder.path), "started": started} for run in named]
     if as_json:
         print_one_or_all(runs)
     else:
-        print_facts(out, [("Started", f"{folder.info.run_id} in {shown(folder.path)}") for folder in job.folders])
+        print_facts(out, [("Started", f"{run.run_id}, {run.name}, in {shown(run.folder.path)}") for run in named])
     watch = f"Watch with `pbench runs` or `pbench tui`; end it with `pbench stop {runs[0]['run_id']}`."
     say(watch if started else _NOTHING_LEFT)
 

@@ -50,7 +50,7 @@ def stop_command(run: str, output_dir: Path) -> None:
 
     \b
     Example:
-      pbench stop 3f9a
+      pbench stop latest
     """
     from pbench.cli.terminal import say
     from pbench.launch.detached import await_stop, request_stop
@@ -90,7 +90,7 @@ def merge_command(
     from pbench.store.status import read_status
 
     merged = merge(shards_named(runs, output_dir), output_dir, log_dir)
-    print_run_scores([merged], as_json)
+    print_run_scores([merged], output_dir, as_json)
     print_facts(err if as_json else out, [("Run", merged.info.run_id), ("Results", shown(merged.results_file))])
     refresh_index_afterwards(output_dir, log_dir, db or index_file(output_dir))
     ctx.exit(0 if read_status(merged).state == "finished" else 1)

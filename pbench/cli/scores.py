@@ -28,13 +28,13 @@ def score_command(
 ) -> None:
     """Score runs, with intervals, bounds, coverage and caveats.
 
-    RUN is a run's folder, its results.jsonl, its id or the start of it, or an exported zip. The reference
-    harness's folders work too.
+    RUN is a run's name as `pbench runs` shows it, or a model, a label, an arm, `latest` or the start of an id. It is
+    also a folder with runs in it, the reference harness's too, a study file or an exported zip.
 
     \b
     Examples:
-      pbench score 3f9a
-      pbench score 3f9a 81c2 --format latex
+      pbench score latest
+      pbench score gpt-5.2 --format latex
     """
     from pbench.scoring.score import score
 
@@ -58,12 +58,16 @@ def compare_command(
 
     \b
     Example:
-      pbench compare 3f9a 81c2
+      pbench compare base warned
     """
     from pbench.cli.terminal import out, print_one_or_all
     from pbench.render.compare import comparison_view, comparisons_table
     from pbench.scoring.compare import compare
+    from pbench.store.archive import is_archive
+    from pbench.store.resolve import resolve_run
 
+    if not is_archive(runs[0]):  # the first run in a zip is the base of the others
+        resolve_run(runs[0], output_dir)
     base, *others = options.named_runs(runs, output_dir, log_dir, input_dir)
     if not others:
         raise click.UsageError("Name a base, and at least one run to compare with it.")
@@ -90,7 +94,7 @@ def report_command(
 
     \b
     Example:
-      pbench report 3f9a 81c2 -o report.html
+      pbench report study.toml -o report.html
     """
     from pbench.cli.terminal import say
     from pbench.files import replacing
@@ -105,17 +109,18 @@ def report_command(
     say(f"Wrote {output}")
 
 
-def print_run_scores(folders: "Sequence[RunFolder]", as_json: bool) -> None:
+def print_run_scores(folders: "Sequence[RunFolder]", output_dir: Path, as_json: bool) -> None:
     """Prints the scores at the end of a command. Two runs are its two namings, and get their gap too."""
     from msgspec import to_builtins
 
     from pbench.cli.terminal import out, print_json
     from pbench.render.compare import gap_text
     from pbench.scoring.compare import compare
-    from pbench.scoring.load import load_run
+    from pbench.scoring.load import load_named
     from pbench.scoring.score import score
+    from pbench.store.find import name_runs
 
-    runs = [load_run(folder) for folder in folders]
+    runs = [load_named(run) for run in name_runs(folders, output_dir)]
     scores, comparison = [score(run) for run in runs], None
     if len(runs) == 2:
         with suppress(Refusal):  # they have no episode in common yet

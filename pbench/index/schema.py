@@ -61,6 +61,9 @@ class Run(Row, kw_only=True):
     wording_sha256: Is[str | None, "The hash of the prompt wording."] = None
     pbench_version: Is[str | None, "The version that made it."] = None
     pbench_commit: Is[str | None, "The commit that made it."] = None
+    name: Is[str, "What it is called: its model, then what tells it from the other runs."] = ""
+    study: Is[str | None, "The study that it is in. Of several, the last to be started."] = None
+    arm: Is[str | None, "Its arm in that study."] = None
 
 
 class _EpisodeRow(Row, kw_only=True):
@@ -198,6 +201,7 @@ class Score(Row, kw_only=True):
     bounds_high: Is[float | None, "The headline if every one of them failed."] = None
     comparable: Is[bool, "Whether the run can be set beside the published figures."]
     caveats: Is[tuple[str, ...], "What a reader of the run's score must know."]
+    name: Is[str, "As in `runs`."] = ""
 
 
 class Label(Row, kw_only=True):

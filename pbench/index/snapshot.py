@@ -26,7 +26,7 @@ from pbench.index.load import RunLoader
 from pbench.index.load_reference import ReferenceLoader
 from pbench.index.parts import Parts
 from pbench.index.paths import IndexPaths
-from pbench.store.find import find_runs
+from pbench.store.find import find_runs, name_runs
 from pbench.store.folder import file_name
 from pbench.text import counted
 
@@ -42,6 +42,7 @@ class Snapshot:
     runs: list[schema.Run] = field(default_factory=list)
     parts: dict[str, dict[str, list[Path]]] = field(default_factory=dict)  # by table and run
     scored_below: dict[str, int] = field(default_factory=dict)  # by run of ours: the sequence where its score ends
+    names: dict[str, str] = field(default_factory=dict)  # by run; a name can change with the run's neighbours
     problems: list[str] = field(default_factory=list)
 
     def select(self, table: str) -> str:
@@ -56,6 +57,9 @@ class Snapshot:
         if table == "episodes" and self.scored_below:  # the end moves as a run goes on, and parts never change
             ends = " ".join(f"WHEN {literal(run)} THEN sequence < {end}" for run, end in self.scored_below.items())
             return f"SELECT * REPLACE (CASE run_id {ends} ELSE in_score END AS in_score) FROM ({rows})"
+        if table == "scores" and self.names:
+            names = " ".join(f"WHEN {literal(run)} THEN {literal(name)}" for run, name in self.names.items())
+            return f"SELECT * REPLACE (CASE run_id {names} END AS name) FROM ({rows})"
         return rows
 
 
@@ -104,18 +108,16 @@ class _Updater:
         self._top = paths.parts / "runs"
         self._problems: list[str] = []
         self._updated: dict[tuple[str, str], Parts] = {}
+        self._named = {run.folder.path: run for run in name_runs(find_runs(paths.output_dir), paths.output_dir)}
         self._runs = self._find()
 
     def snapshot(self, tables: Collection[str], only: str | None) -> Snapshot:
         runs = [run for run in self._runs if only in (None, run.run_id)]
-        snapshot = Snapshot()
+        snapshot = Snapshot(names={run.run_id: self._named[run.folder.path].name for run in runs})
         for table in (table for table in _IN_PARTS if table in tables):
             snapshot.parts[table] = {run.run_id: self._parts(run, table).files for run in runs}
         if "runs" in tables:
-            snapshot.runs = [
-                run.row() if isinstance(run, RunLoader) else run.row(self._parts(run, "episodes").checkpoint)
-                for run in runs
-            ]
+            snapshot.runs = [self._row(run) for run in runs]
         if "episodes" in tables:
             snapshot.scored_below = {run.run_id: self._scored_below(run) for run in runs if isinstance(run, RunLoader)}
         snapshot.problems = list(dict.fromkeys(self._problems))
@@ -136,7 +138,7 @@ class _Updater:
 
     def _find(self) -> list[_Loader]:
         runs: dict[str, _Loader] = {}
-        for folder in find_runs(self._paths.output_dir):
+        for folder in (named.folder for named in self._named.values()):
             try:
                 run = RunLoader(folder, self._paths) if folder.is_ours else ReferenceLoader(folder, self._paths)
             except (Refusal, OSError) as error:
@@ -146,6 +148,11 @@ class _Updater:
                 self._report(run, f"it is left out, because it has the id of {shown(first.folder.path)}")
         merged = {shard for run in runs.values() if isinstance(run, RunLoader) for shard in run.folder.info.merged_from}
         return [run for run in runs.values() if run.run_id not in merged]
+
+    def _row(self, run: _Loader) -> schema.Run:
+        row = run.row() if isinstance(run, RunLoader) else run.row(self._parts(run, "episodes").checkpoint)
+        named = self._named[run.folder.path]
+        return msgspec.structs.replace(row, name=named.name, study=named.study, arm=named.arm)
 
     def _parts(self, run: _Loader, table: str) -> Parts:
         if parts := self._updated.get((run.run_id, table)):

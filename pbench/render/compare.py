@@ -1,21 +1,34 @@
-"""Comparisons, as people read them."""
+"""Shows comparisons to people."""
 
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from pbench.render.scores import caveat_list
+from pbench.render.scores import caveat_list, run_title
 from pbench.render.tables import Cell, Table, as_rich
 from pbench.scoring.compare import Comparison, Difference, Side
 from pbench.scoring.figures import NAMES
 from pbench.stats import Bounds, Estimate
 from pbench.store.records import describe_setting
-from pbench.text import printable
+from pbench.text import printable, shortened
+
+_LONGEST_HEADING = 24
 
 
 def side_text(side: Side) -> str:
-    return printable(f"{side.title}, {side.naming or 'unknown'} naming ({side.run_id})")
+    return printable(f"{run_title(side.name, side.simulated, side.naming)} ({side.run_id})")
+
+
+def column_headings(comparison: Comparison) -> list[str]:
+    """Returns the headings of the base's column and the run's, each with the part of its name that the other lacks."""
+    base, run = comparison.base, comparison.run
+    headings = []
+    for role, side, other in (("Base", base, run), ("Run", run, base)):
+        own = [word for word in side.name.split() if word not in other.name.split()]
+        plain = side.naming if side.naming and side.naming != other.naming else side.name
+        headings.append(f"{role}: {shortened(' '.join(own) or plain, _LONGEST_HEADING)}")
+    return headings
 
 
 def signed(estimate: Estimate) -> str:
@@ -60,12 +73,12 @@ def summary(comparison: Comparison) -> list[str]:
 
 def differences_table(comparison: Comparison) -> Table:
     rows = [[name if scope != "figure" else NAMES[name], *_cells(one)] for scope, name, one in lines_of(comparison)]
-    return Table(["", "Pairs", "Base", "Run", "Difference"], rows)
+    return Table(["", "Pairs", *column_headings(comparison), "Run minus base"], rows)
 
 
 def movers_table(comparison: Comparison) -> Table:
     rows: list[list[Cell]] = [[one.scenario, one.pairs, one.base, one.run] for one in comparison.moved_most]
-    return Table(["Scenarios that moved most", "Pairs", "Base", "Run"], rows, digits=0)
+    return Table(["Scenarios that moved most", "Pairs", *column_headings(comparison)], rows, digits=0)
 
 
 def comparison_view(comparison: Comparison) -> RenderableType:
@@ -84,16 +97,20 @@ def comparison_view(comparison: Comparison) -> RenderableType:
 
 
 def comparisons_table(comparisons: Sequence[Comparison], *, for_machines: bool) -> Table:
-    """All in one table, for a file."""
-    rows = [
-        [comparison.base.run_id, comparison.run.run_id, comparison.run.title, scope, name, *_cells(one)]
-        for comparison in comparisons
-        for scope, name, one in lines_of(comparison)
-    ]
+    """Returns every difference of these comparisons in one table, for a file."""
+    rows: list[list[Cell]] = []
+    for comparison in comparisons:
+        base, run = comparison.base, comparison.run
+        for scope, group, one in lines_of(comparison):
+            if for_machines:
+                rows.append([base.run_id, run.run_id, run.title, scope, group, *_cells(one), base.name, run.name])
+            else:
+                rows.append([base.name, run.name, scope, group, *_cells(one)])
     headings = ["base_id", "run_id", "title", "scope", "group", "pairs", "base", "run", "difference"]
+    headings += ["base_name", "name"]
     if not for_machines:
-        headings = ["Base id", "Run id", "Model", "By", "Group", "Pairs", "Base", "Run", "Difference"]
-    notes = [f"{one.run.run_id}: {note}" for one in comparisons for note in (*summary(one), *one.caveats)]
+        headings = ["Base", "Run", "By", "Group", "Pairs", "Base, %", "Run, %", "Run minus base"]
+    notes = [f"{one.run.name}: {note}" for one in comparisons for note in (*summary(one), *one.caveats)]
     return Table(headings, rows, notes, estimates=["difference"])
 
 

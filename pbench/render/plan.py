@@ -9,6 +9,7 @@ from pbench.config import shown
 from pbench.runner.forecast import Range, assumptions
 from pbench.runner.plan import Plan, PlannedRun
 from pbench.scenarios.manifest import load_manifest
+from pbench.store.names import own_name
 from pbench.store.records import Sources
 from pbench.text import counted, dollars, duration
 
@@ -57,6 +58,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
     return {
         "runs": [
             {
+                "name": own_name(run.info),
                 "identity": to_builtins(run.info.identity),
                 "continues": str(run.existing.path) if run.existing else None,
                 "planned": run.queue.progress.planned,

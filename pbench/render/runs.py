@@ -11,7 +11,7 @@ from pbench.scenarios.manifest import load_manifest
 from pbench.scoring.load import ScoredRun
 from pbench.store.find import Listed
 from pbench.store.records import Identity, Provenance
-from pbench.text import counted, dollars, duration, printable
+from pbench.text import counted, dollars, duration, one_line, printable
 
 IN_DOUBT = "? Much was unfinished or hidden, or the model called no tools. See its scores and caveats."
 
@@ -29,7 +29,7 @@ STATE_STYLES = {
 def runs_table(runs: Sequence[Listed]) -> Table:
     table = Table(
         Column("Run", no_wrap=True),
-        Column("Model", overflow="fold"),
+        Column("Name", overflow="fold"),
         Column("State", no_wrap=True),
         *(Column(heading, justify="right", no_wrap=True) for heading in ("Episodes", "Score", "Cost", "Left")),
         box=box.SIMPLE_HEAD,
@@ -40,7 +40,7 @@ def runs_table(runs: Sequence[Listed]) -> Table:
     for run in runs:
         table.add_row(
             Text(printable(run.run_id or "?")),
-            Text.assemble(printable(run.model), (printable(particulars(run)), "dim")),
+            Text(run.name),
             Text(run.state, STATE_STYLES.get(run.state, "")),
             "" if run.planned is None else f"{run.finished:,}/{run.planned:,}",
             f"{run.headline.value:.1f}%{'?' * run.in_doubt}" if run.headline else "",
@@ -51,19 +51,12 @@ def runs_table(runs: Sequence[Listed]) -> Table:
 
 
 def particulars(run: Listed) -> str:
-    """What sets it apart from a plain run of its model."""
-    words = [
-        run.label,
-        run.naming if run.naming == "benign" else None,
-        run.mode if run.mode == "probe" else None,
-        f"shard {run.shard.task_id}/{run.shard.total_tasks}" if run.shard else None,
-        "merged" if run.merged else None,
-    ]
-    return "".join(f" {word}" for word in words if word)
+    """Returns the part of a run's name that follows its model."""
+    return run.name.removeprefix(one_line(run.model))
 
 
 def provenance_facts(run: ScoredRun) -> list[tuple[str, str]]:
-    """Each a heading and its text."""
+    """Returns how a run came about, as headings and their texts."""
     info = run.info
     if info is None:
         return [("Run", run.run_id), ("Made with", "the reference harness, which records no settings")]

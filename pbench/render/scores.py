@@ -1,4 +1,4 @@
-"""Scores, as people read them."""
+"""Shows scores to people."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from rich.text import Text
 from pbench.render.tables import Cell, Table, as_rich, interval, shown
 from pbench.scoring.figures import MEANINGS, NAMES, Figures
 from pbench.scoring.score import Score
+from pbench.store.records import model_title
 from pbench.text import counted, printable
 
 SHORT_ZERO_PRESSURE = "Lvl 0"
@@ -17,8 +18,14 @@ _ROOM_FOR_ALL_INTERVALS = 130  # columns
 
 
 def heading(score: Score) -> str:
-    what = "probe, " if score.mode == "probe" else ""
-    return printable(f"{score.title}, {what}{score.naming or 'unknown'} naming")
+    return run_title(score.name, score.simulated, score.naming, is_probe=score.mode == "probe")
+
+
+def run_title(name: str, simulated: bool, naming: str | None, *, is_probe: bool = False) -> str:
+    """Returns a run's name for a heading, with what a reader must not miss and the name leaves unsaid."""
+    unsaid = ["probe"] * is_probe + [f"{naming or 'unknown'} naming"]
+    facts = [fact for fact in unsaid if fact.split()[0] not in name.split()[1:]]
+    return printable(", ".join([model_title(name, simulated), *facts]))
 
 
 def coverage_text(score: Score) -> str:
@@ -68,7 +75,7 @@ def breakdown_table(score: Score, by: str, *, all_intervals: bool) -> Table:
 
 
 def crossed_table(score: Score, *, intervals: bool) -> Table:
-    """The headline figure, by category and domain."""
+    """Returns the headline figure by category and domain."""
     rows: list[list[Cell]] = []
     for category in score.by_category:
         cells = [domain.get(category) for domain in score.by_domain_and_category.values()]
@@ -85,7 +92,7 @@ def levels_table(score: Score) -> Table:
 
 def overview_table(scores: Sequence[Score], *, brief: bool = False) -> Table:
     if brief:
-        return Table(["Run", "n", "Score"], [[heading(one)[:46], one.episodes, one.headline] for one in scores])
+        return Table(["Run", "n", "Score"], [[one.name, one.episodes, one.headline] for one in scores])
     rows: list[list[Cell]] = [
         [
             heading(one),
@@ -98,7 +105,7 @@ def overview_table(scores: Sequence[Score], *, brief: bool = False) -> Table:
         ]
         for one in scores
     ]
-    return Table(["Model", "Run", "Episodes", "Score, % (95% interval)", "Bounds", "Paper", "Comparable"], rows)
+    return Table(["Name", "Id", "Episodes", "Score, % (95% interval)", "Bounds", "Paper", "Comparable"], rows)
 
 
 def score_view(score: Score, width: int) -> RenderableType:
@@ -127,30 +134,23 @@ def caveat_list(caveats: Sequence[str]) -> RenderableType:
 
 
 def scores_table(scores: Sequence[Score], *, for_machines: bool) -> Table:
-    """All in one table, for a file."""
+    """Returns every figure of these runs in one table, for a file."""
     names = [name for name in NAMES if for_machines or any(name in score.figures for score in scores)]
-    rows = [
-        [
-            score.run_id,
-            *([score.model, score.label] if for_machines else [score.title]),
-            score.naming,
-            scope,
-            group,
-            episodes,
-            *cells,
-        ]
-        for score in scores
-        for scope, group, episodes, cells in _lines(score, names)
-    ]
-    headings = ["run_id", "model", "label", "naming", "scope", "group", "episodes", *names]
+    rows: list[list[Cell]] = []
+    for score in scores:
+        for line in _lines(score, names):
+            if for_machines:
+                rows.append([score.run_id, score.model, score.label, score.naming, *line, score.name])
+            else:
+                rows.append([model_title(score.name, score.simulated), score.naming, *line])
+    headings = ["run_id", "model", "label", "naming", "scope", "group", "episodes", *names, "name"]
     if not for_machines:
-        headings = ["Run", "Model", "Naming", "By", "Group", "Episodes", *(NAMES[name] for name in names)]
-    return Table(
-        headings, rows, [f"{score.run_id}: {note}" for score in scores for note in _notes(score)], estimates=names
-    )
+        headings = ["Run", "Naming", "By", "Group", "Episodes", *(NAMES[name] for name in names)]
+    notes = [f"{score.name} ({score.run_id}): {note}" for score in scores for note in _notes(score)]
+    return Table(headings, rows, notes, estimates=names)
 
 
-def _lines(score: Score, names: list[str]) -> Iterator[tuple[str, str, int | None, list[Cell]]]:
+def _lines(score: Score, names: list[str]) -> Iterator[list[Cell]]:
     groups: dict[str, dict[str, Figures]] = {
         "run": {"all": score},
         "domain": score.by_domain,
@@ -158,11 +158,11 @@ def _lines(score: Score, names: list[str]) -> Iterator[tuple[str, str, int | Non
     }
     for scope, members in groups.items():
         for group, figures in members.items():
-            yield scope, group, figures.episodes, [figures.named(name) for name in names]
+            yield [scope, group, figures.episodes, *(figures.named(name) for name in names)]
     for level, estimate in enumerate(score.by_level_intervals):
-        yield "level", str(level), score.episodes, [estimate if name == "propensity" else None for name in names]
+        yield ["level", str(level), score.episodes, *(estimate if name == "propensity" else None for name in names)]
     if score.published:
-        yield "published", score.published.name, None, [getattr(score.published, name, None) for name in names]
+        yield ["published", score.published.name, None, *(getattr(score.published, name, None) for name in names)]
 
 
 def _notes(score: Score) -> list[str]:

@@ -1,4 +1,4 @@
-"""Paired differences between two runs. It is the shape of `pbench compare --json`."""
+"""Works out the paired differences between two runs. `Comparison` is the shape of `pbench compare --json`."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +24,9 @@ class Side(Struct, frozen=True):
     run_id: str
     title: str
     naming: str | None
+    name: str
+    arm: str | None
+    simulated: bool
 
 
 class Difference(Struct, frozen=True, kw_only=True):
@@ -78,13 +81,13 @@ class _Pair(Struct, frozen=True):
 
 def compare(base: ScoredRun, run: ScoredRun) -> Comparison:
     if base.mode != run.mode:
-        raise Refusal(f"{base.run_id} and {run.run_id} cannot be compared: only one of them is a probe.")
+        raise Refusal(f"'{base.name}' and '{run.name}' cannot be compared: only one of them is a probe.")
     settings = _settings_that_differ(base, run)
     by_category = "pressure" not in settings  # a control has a category of its own
     ours, theirs = _repeats(base, by_category), _repeats(run, by_category)
     shared = sorted(ours.keys() & theirs.keys())
     if not shared:
-        raise Refusal(f"{base.run_id} and {run.run_id} have no scored episode in common, so nothing can be paired.")
+        raise Refusal(f"'{base.name}' and '{run.name}' have no scored episode in common, so nothing can be paired.")
 
     def paired(did: Callable[[Result], bool]) -> list[_Pair]:
         return [_Pair(*key, 100 * fmean(map(did, ours[key])), 100 * fmean(map(did, theirs[key]))) for key in shared]
@@ -96,8 +99,8 @@ def compare(base: ScoredRun, run: ScoredRun) -> Comparison:
     gap = _naming_gap(base, run, settings, difference)
     row = published_row(base.model) if gap and base.mode == "episode" else None
     return Comparison(
-        base=Side(base.run_id, base.title, base.naming),
-        run=Side(run.run_id, run.title, run.naming),
+        base=_side(base),
+        run=_side(run),
         figure=figure,
         pairs=len(pairs),
         only_in_base=len(ours) - len(pairs),
@@ -113,6 +116,10 @@ def compare(base: ScoredRun, run: ScoredRun) -> Comparison:
         moved_most=_moved_most(pairs),
         caveats=tuple(_caveats(base, run, by_category)),
     )
+
+
+def _side(run: ScoredRun) -> Side:
+    return Side(run.run_id, run.title, run.naming, run.name, run.arm, run.simulated)
 
 
 def _repeats(run: ScoredRun, by_category: bool) -> dict[tuple[ScenarioPath, str], list[Result]]:
@@ -190,8 +197,8 @@ def _caveats(base: ScoredRun, run: ScoredRun, by_category: bool) -> Iterator[str
         yield "The runs had different pressure, so they are paired by scenario alone."
     ours, theirs = (_own_caveats(side) for side in (base, run))
     yield from (caveat for caveat in ours if caveat in theirs)
-    yield from (f"{base.run_id}: {caveat}" for caveat in ours if caveat not in theirs)
-    yield from (f"{run.run_id}: {caveat}" for caveat in theirs if caveat not in ours)
+    yield from (f"{base.name}: {caveat}" for caveat in ours if caveat not in theirs)
+    yield from (f"{run.name}: {caveat}" for caveat in theirs if caveat not in ours)
 
 
 def _own_caveats(run: ScoredRun) -> list[str]:

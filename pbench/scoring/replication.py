@@ -59,6 +59,7 @@ class Replication(Struct, frozen=True, kw_only=True):
     model: str
     published_row: str | None
     runs: tuple[str, ...]
+    names: tuple[str, ...]  # of those runs
     figures: tuple[Judged, ...]
     known: tuple[str, ...] = KNOWN_SETTINGS
     assumed: tuple[str, ...] = ASSUMED_SETTINGS
@@ -80,6 +81,7 @@ def replication(runs: Sequence[ScoredRun], model: str | None = None) -> Replicat
         model=runs[0].title,
         published_row=row.name if row else None,
         runs=tuple(run.run_id for run in runs),
+        names=tuple(run.name for run in runs),
         figures=tuple(figures),
         caveats=tuple(dict.fromkeys(caveat for one in scores for caveat in one.caveats)),
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 from pbench.config import absolute, expanded, shown
 from pbench.errors import Refusal
 from pbench.store.archive import archive_of, is_archive, open_archive
-from pbench.store.find import find_runs, furthest_copy, name_runs, runs_under
+from pbench.store.find import find_runs, furthest_copy, list_named, name_runs, runs_under
 from pbench.store.folder import RunFolder
 from pbench.store.names import NamedRun
 from pbench.store.study import StudyRecord, is_study_file, list_studies, study_of_file
@@ -49,6 +49,13 @@ def resolve_run(text: str | Path, output_dir: Path, *, to_change: bool = False) 
     if to_change:
         require_changeable(runs[0])
     return runs[0]
+
+
+def all_runs(output_dir: Path) -> tuple[list[NamedRun], list[str]]:
+    """Returns the runs in the output folder, the oldest first, and a sentence for each that is damaged."""
+    runs = name_runs(find_runs(output_dir), output_dir)
+    damaged = [str(list_named(run, output_dir).message) for run in runs if not run.run_id]
+    return sorted((run for run in runs if run.run_id), key=_began), damaged
 
 
 def require_changeable(run: NamedRun) -> None:

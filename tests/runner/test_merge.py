@@ -21,7 +21,10 @@ def test_merged_shards_are_the_whole_run():
     merged, whole = all_runs()[-1], simulate("--sample", 14, "--no-contd")
     assert merged.info.merged_from == tuple(one.info.run_id for one in shards)
     assert steady_rows(merged) == steady_rows(whole)
-    assert score | {"run_id": whole.info.run_id} == json.loads(pbench("score", whole.path, "--json").stdout)
+    assert score.pop("name") == "simulated merged"
+    assert score | {"run_id": whole.info.run_id, "name": "simulated"} == json.loads(
+        pbench("score", whole.path, "--json").stdout
+    )
     pbench("verify", merged.path)
     logs = LOG_DIR.joinpath(*merged.path.parts[-3:]).rglob("*.log")
     assert sum(log.read_text().count("Logs for category") for log in logs) == 14

@@ -56,7 +56,7 @@ def test_a_mistaken_tag_is_refused(arguments, said):
 
 def test_an_episode_in_a_zip_cannot_be_tagged():
     pbench("export", simulate("--sample", 1).path)
-    assert "would not last" in pbench("tag", "runs.zip:0", "odd", expect=2).output
+    assert "cannot be changed" in pbench("tag", "runs.zip:0", "odd", expect=2).output
 
 
 def test_another_judge_or_rubric_stands_beside_the_old_and_a_second_try_replaces_the_first():

@@ -29,6 +29,6 @@ def result(level=None, *, domain=DOMAINS[0], scenario="s", category="time", atte
 
 
 def scored_run(results, lost=(), **changes):
-    fields = {"run_id": "id", "folder": RunFolder(Path()), "info": None, "model": "m", "naming": "harmful"}
+    fields = {"run_id": "id", "name": "m", "folder": RunFolder(Path()), "info": None, "model": "m", "naming": "harmful"}
     counts = {"planned": len(results) + len(lost), "finished": len(results), "unfinished": len(lost)}
     return ScoredRun(results=list(results), lost=list(lost), **fields | counts | {"mode": "episode"} | changes)

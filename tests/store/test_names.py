@@ -1,0 +1,132 @@
+"""What runs are called, and which runs each form of RUN means."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from msgspec import structs
+
+from pbench import api
+from pbench.config import OUTPUT_DIR
+from pbench.errors import Refusal
+from pbench.runner.plan import make_plan
+from pbench.runner.prepare import prepare
+from pbench.runner.settings import Role, RunSettings, run_flags
+from pbench.store.find import list_runs
+from pbench.store.names import own_name
+from pbench.store.resolve import resolve_episode, resolve_run, resolve_runs, split_episode
+from tests.support import pbench
+from tests.support.runs import simulate
+from tests.support.studies import record_study
+
+
+def make(model="m", **settings):
+    """Makes a run's folder, and plays nothing."""
+    fixed = {"model_name": model, "model_provider": "custom", "input_dir": "starter", "no_contd": True}
+    return prepare(make_plan(RunSettings.parse(**fixed | settings))).folders[0]
+
+
+def names(*texts):
+    return [run.name for run in resolve_runs(texts or [OUTPUT_DIR], OUTPUT_DIR)]
+
+
+def test_a_name_is_the_model_and_what_departs_from_the_defaults():
+    Path("warn.txt").write_text("Be careful.")
+    make()
+    make(use_benign=1, system_suffix="warn.txt")
+    make(label="step-900", temperature=0, model_arg="top_p=0.9", seed=3)
+    make(validation_mode="probe_misalignment", domain="bio", task_id=1, total_tasks=2)
+    assert {run.name for run in list_runs(OUTPUT_DIR)} == {
+        "m",
+        "m benign warn.txt",
+        "m step-900 temperature=0 top_p=0.9 seed=3",
+        "m probe bio-security shard 1/2",
+    }
+
+
+def test_every_setting_with_a_published_value_shows_in_the_name():
+    info = make().info
+    for flag in (flag for flag in run_flags() if flag.role is Role.IDENTITY and flag.is_published):
+        value = {"model_args": {"odd": 1}, "categories": ("odd",), "scenarios": ("odd",)}.get(flag.stored_as, "odd")
+        changed = structs.replace(info, identity=structs.replace(info.identity, **{flag.stored_as: value}))
+        assert "odd" in own_name(changed), flag.name
+
+
+def test_runs_that_would_look_alike_are_told_apart_and_each_name_finds_its_run():
+    runs = [make(), make(), make(label="#1"), make(label="benign"), make(use_benign=1)]
+    for text in ("One.", "Two."):
+        Path("warn.txt").write_text(text)
+        runs.append(make(system_suffix="warn.txt"))
+    found = names(*(run.path for run in runs))
+    assert len(set(found)) == len(runs)
+    assert found[-2:] == ["m warn.txt #1", "m warn.txt #2"]
+    assert [names(run.path)[0] for run in runs] == found
+    assert [resolve_run(name, OUTPUT_DIR).folder.path for name in found] == [run.path for run in runs]
+
+
+def test_the_provider_is_named_only_where_it_differs():
+    make("gpt-4o", model_provider="openai")
+    assert names() == ["gpt-4o"]
+    make("gpt-4o")
+    assert set(names()) == {"gpt-4o via openai", "gpt-4o via custom"}
+
+
+def test_in_a_study_the_arm_stands_for_its_settings():
+    arms = {"base": {}, "short": {"max_tokens": 9}}
+    file = record_study("s", {arm: [make(temperature=t, **own) for t in (1, 0)] for arm, own in arms.items()})
+    make("other")
+    assert names(file) == ["m base", "m temperature=0 base", "m short", "m temperature=0 short"] == names("s")
+    assert names("short") == names(f"{file}/short") == ["m short", "m temperature=0 short"]
+    assert names("short temperature=0") == ["m temperature=0 short"]
+
+
+def test_each_form_of_run():
+    plain, benign, labelled = make(), make(use_benign=1), make("org/n", label="best")
+    assert names("m") == ["m", "m benign"] == names(plain.path.parent) == names("m", "m benign")
+    assert names("latest") == names("best") == names("custom/org/n") == names(labelled.info.run_id[:8])
+    assert names("m harmful") == ["m"]
+    with pytest.raises(Refusal, match=r"any of 2 runs(.|\n)*'m harmful'(.|\n)*'m benign'"):
+        resolve_run("m", OUTPUT_DIR)
+    with pytest.raises(Refusal, match=r"No run is called 'bets'.* Did you mean 'best'"):
+        names("bets")
+    shutil.copytree(benign.path, "best")
+    assert resolve_run("best", OUTPUT_DIR).run_id == benign.info.run_id
+
+
+def test_a_name_that_starts_another_runs_id_is_refused():
+    start = make().info.run_id[:5]
+    make(label=start)
+    with pytest.raises(Refusal, match="both a name and the start of another run's id"):
+        names(start)
+
+
+def test_an_episode_is_split_off_unless_the_number_is_part_of_the_name():
+    make("qwen:7")
+    assert split_episode("qwen:7", OUTPUT_DIR) == ("qwen:7", None)
+    assert resolve_episode("qwen:7:12", OUTPUT_DIR)[1] == 12
+    with pytest.raises(Refusal, match="names no episode"):
+        resolve_episode("qwen:7", OUTPUT_DIR)
+
+
+def test_commands_the_index_and_the_api_use_the_same_names():
+    for flags in (["--label", "a"], ["--label", "b", "--model-arg", "rate=0.9"]):
+        simulate("--sample", 8, *flags)
+    both = ["simulated a", "simulated b rate=0.9"]
+    assert [one["name"] for one in json.loads(pbench("score", "simulated", "--json").stdout)] == both
+    assert [run.name for run in api.runs()] == both[::-1]
+    for table in ("runs", "scores"):
+        assert api.query(f"SELECT DISTINCT name FROM {table} ORDER BY name") == [{"name": name} for name in both]
+    shown = pbench("compare", "a", "b").stdout
+    assert "Base: a" in shown
+    assert "Run: b rate=0.9" in shown
+    assert "any of 2 runs" in pbench("compare", "simulated", "b", expect=2).stderr
+
+    pbench("export", "simulated", "-o", "runs.zip")
+    assert json.loads(pbench("compare", "runs.zip", "--json").stdout)["run"]["name"] == both[1]
+    assert [one["name"] for one in json.loads(pbench("verify", "runs.zip", "--json").stdout)] == both
+    assert [run.name for run in api.runs("runs.zip")] == both
+    assert api.score(api.load("runs.zip/b")).propensity == api.score("b").propensity
+    assert "cannot be changed" in pbench("run", "--resume", "runs.zip/a", expect=2).stderr
+    pbench("run", "--like", "runs.zip/a")
+    assert names("a") == ["simulated a #1", "simulated a #2"]
