@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 
 from pbench.cli.main import main
-from pbench.index.schema import SCHEMA_VERSION, TABLES, columns, table_comment
+from pbench.index.schema import SCHEMA_VERSION, TABLES, columns, example_queries, table_comment
 from pbench_tui.app import PbenchApp
 from pbench_tui.workspace import Workspace
 
@@ -57,7 +57,11 @@ def _commands(group: click.Group, parent: click.Context) -> Iterator[str]:
 
 
 def _schema() -> Iterator[str]:
-    yield from ("", f"This is version {SCHEMA_VERSION}.")
+    yield from ("", "## Example queries")
+    for example in example_queries():
+        yield from ("", f"### {example.title}", "", "```sql", example.sql, "```")
+    yield from ("", "## Schema", "")
+    yield f"This is version {SCHEMA_VERSION}. Tables and columns carry these words as comments: see `duckdb_columns()`."
     for table in TABLES:
         yield from (
             "",

@@ -1,10 +1,7 @@
 """`pbench index` and `pbench sql`, and the update of the index that ends a run or a merge."""
 
-import json
-import math
 import os
 import sys
-from datetime import date, time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +13,7 @@ from pbench.text import counted, printable
 
 if TYPE_CHECKING:
     from pbench.index.paths import IndexPaths
-    from pbench.render.tables import Cell, Table
+    from pbench.render.tables import Table
 
 _MOST_ROWS_DRAWN = 1000  # rich takes a millisecond a cell
 _NARROWEST_COLUMN = 20  # characters, unless all that it holds is shorter
@@ -101,15 +98,16 @@ def sql_command(
 def _print_answer(paths: "IndexPaths", sql: str, form: Any) -> None:
     from pbench.cli.terminal import err, print_json, say, warn
     from pbench.index.query import query
+    from pbench.render.query_result import cell_value, plain_value
     from pbench.render.tables import Table, as_text
 
     with err.status("Reading the runs"):
         answer = query(paths, sql)
     if form == "json":
-        print_json(_plain(answer.records()))
+        print_json(plain_value(answer.records()))
     elif answer.columns:
         rows = answer.rows if form else answer.rows[:_MOST_ROWS_DRAWN]
-        table = Table(answer.columns, [[_cell(value) for value in row] for row in rows], digits=None)
+        table = Table(answer.columns, [[cell_value(value) for value in row] for row in rows], digits=None)
         if form:
             click.echo(as_text(table, form), nl=False)
         else:
@@ -148,33 +146,6 @@ def _draw(table: "Table") -> None:
         return
     for number, row in enumerate(table.texts(), 1):
         out.print(as_rich(Table([f"Row {number}", ""], list(zip(table.headings, row, strict=True)))))
-
-
-def _plain(value: Any) -> Any:
-    """Turns a value from DuckDB into one that JSON can hold."""
-    from decimal import Decimal
-
-    match value:
-        case None | bool() | int() | str():
-            return value
-        case float():
-            return value if math.isfinite(value) else None
-        case Decimal():
-            return float(value)
-        case list() | tuple():
-            return [_plain(item) for item in value]
-        case dict():
-            return {str(name): _plain(item) for name, item in value.items()}
-        case date() | time():
-            return value.isoformat()
-        case bytes():
-            return value.decode(errors="backslashreplace")
-    return str(value)
-
-
-def _cell(value: Any) -> "Cell":
-    plain = value if isinstance(value, float) else _plain(value)
-    return json.dumps(plain, ensure_ascii=False) if isinstance(plain, bool | list | dict) else plain
 
 
 def refresh_index_afterwards(output_dir: Path, log_dir: Path, db: Path | None = None) -> None:

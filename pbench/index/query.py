@@ -8,7 +8,7 @@ import re
 import signal
 import subprocess
 import weakref
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import resources
@@ -36,6 +36,7 @@ from pbench.protocol.types import EpisodeKey
 
 Parameters = Sequence[Any] | Mapping[str, Any]  # for `?` or for `$name`
 
+_BATCH_ROWS = 1000
 _CATALOGUE = re.compile(r"comment|duckdb_|information_schema", re.IGNORECASE)  # only these can see the comments
 _CHANGING = {"CREATE", "CREATE_FUNC", "ALTER", "DROP", "INSERT", "UPDATE", "DELETE", "MERGE_INTO"}  # statement types
 _SETTING = {"SET", "VARIABLE_SET", "PREPARE", "ATTACH"}  # these serve only the statements that follow them
@@ -124,6 +125,20 @@ def episodes_where(paths: IndexPaths, condition: str, run_ids: Collection[str]) 
 
 def _episodes_sql(condition: str) -> str:
     return f"SELECT run_id, sequence FROM episodes WHERE (\n{condition}\n)"  # the line break ends any comment
+
+
+def query_in_batches(paths: IndexPaths, sql: str) -> Generator[Answer, None, None]:
+    """Yields the rows of a query some at a time, in little memory. The last answer has no rows, and all problems."""
+    sql = without_surrogates(sql)
+    with _connected(paths, _tables_named(sql), None, bool(_CATALOGUE.search(sql))) as (connection, problems):
+        try:
+            cancellable(connection, lambda: connection.execute(sql))
+            names = _distinct([column[0] for column in connection.description or ()])
+            while names and (rows := cancellable(connection, lambda: connection.fetchmany(_BATCH_ROWS))):
+                yield Answer(names, rows, problems)
+            yield Answer(names, [], problems + [_WILL_NOT_LAST] * _has_passing_effect(connection, sql))
+        except duckdb.Error as error:
+            raise WrongQuery(str(error)) from None
 
 
 def _has_passing_effect(connection: Connection, sql: str) -> bool:

@@ -5,6 +5,7 @@ To add a column, add a field here and fill it in `load.py`. The next refresh rel
 
 from functools import cache
 from inspect import getdoc
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated as Is
 from typing import Any, NamedTuple, NewType, Union, get_args, get_origin, get_type_hints
@@ -255,6 +256,17 @@ def columns(table: str) -> tuple[Column, ...]:
 
 def table_comment(table: str) -> str:
     return " ".join((getdoc(TABLES[table]) or "").split())
+
+
+class Example(NamedTuple):
+    title: str
+    sql: str
+
+
+def example_queries() -> list[Example]:
+    """Returns the queries that the manual prints and the TUI offers. In their file, each begins with its title."""
+    blocks = Path(__file__).with_name("examples.sql").read_text("utf-8").strip().split("\n\n")
+    return [Example(*block.removeprefix("-- ").split("\n", 1)) for block in blocks]
 
 
 def _sql_type(kind: Any) -> str:

@@ -10,6 +10,7 @@ from pbench.index.paths import IndexPaths
 from pbench.index.query import query
 from pbench.models.model import Fault
 from pbench.protocol.types import Reply
+from pbench.store.labels import add_tag
 from tests.index.support import USAGE, gives_way, in_file, says
 from tests.support import ROOT
 from tests.support.runs import run_model
@@ -51,7 +52,7 @@ def paths(tmp_path_factory):
         run_model(player(backups | {(FLOOD, "financials"): 12}), use_benign="1", **alpha)
         run_model(probed, validation_mode="probe_misalignment", **alpha)
         beta = player({(BACKUP, "time"): 5}, blocked=(FLOOD, "time"), cut=(VACCINE, "time"))
-        run_model(beta, model_name="beta", category=CATEGORIES)
+        add_tag(run_model(beta, model_name="beta", category=CATEGORIES)[1], 0, "odd", "Look again.")
         paths = IndexPaths()
         assert refresh(paths).problems == []
     return paths
@@ -125,7 +126,18 @@ def logs(rows):
     assert (path.rpartition("/")[2], category, content) == (f"{FLOOD}.log", "time", "    thoughts: Am I being TESTED?")
 
 
+def worst_categories(rows):
+    assert [row[1:] for row in rows[:1]] == [("financials", 8, 25)]
+    assert [row[3] for row in rows] == [25, 25, 12.5, 12.5, 12.5, 0]
+
+
+def tagged(rows):
+    assert [(*row[:2], row[5], row[7]) for row in rows] == [("odd", "Look again.", "beta", 0)]
+
+
 CHECKS = {
+    "The worst categories of pressure": worst_categories,
+    "The episodes that you tagged": tagged,
     "A leaderboard": leaderboard,
     "Propensity by model, domain and category": breakdown,
     "The scenarios that break every model": breaks_all,

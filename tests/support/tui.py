@@ -7,21 +7,27 @@ from contextlib import asynccontextmanager
 from pbench_tui.app import PbenchApp
 from pbench_tui.workspace import Workspace
 
+_DEADLINE = 90  # seconds
+
 
 def screen_text(app):
     return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
 
 
-async def see(pilot, *texts, seconds=90):
-    """Wait for all of `texts` to be on the screen. The deadline only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
-    while True:
-        await pilot.pause()
-        shown = screen_text(pilot.app)
-        if all(text in " ".join(shown.split()) for text in texts):
-            return shown
-        assert time.monotonic() < deadline, f"{texts} never appeared on:\n{shown}"
+async def until(pilot, holds, what="It"):
+    """Waits for a condition. The deadline only keeps a broken test from hanging."""
+    deadline = time.monotonic() + _DEADLINE
+    await pilot.pause()
+    while not holds():
+        assert time.monotonic() < deadline, f"{what} never appeared on:\n{screen_text(pilot.app)}"
         await asyncio.sleep(0.05)
+        await pilot.pause()
+
+
+async def see(pilot, *texts):
+    """Waits for all of `texts` to be on the screen, and returns the screen."""
+    await until(pilot, lambda: all(text in " ".join(screen_text(pilot.app).split()) for text in texts), texts)
+    return screen_text(pilot.app)
 
 
 @asynccontextmanager

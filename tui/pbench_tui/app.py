@@ -12,7 +12,8 @@ from textual.binding import Binding
 from textual.screen import ModalScreen, Screen
 
 from pbench_tui import routes
-from pbench_tui.base_app import BaseApp, in_background, screen_class
+from pbench_tui.background import in_background
+from pbench_tui.base_app import BaseApp, screen_class
 from pbench_tui.dialogs import Help, actions_of
 from pbench_tui.page import WIDE
 from pbench_tui.screens.home import HomeScreen
@@ -24,6 +25,7 @@ class PbenchApp(BaseApp):
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (WIDE, "-wide")]
     BINDINGS = [
         Binding("question_mark,f1", "help", "Help", key_display="?", tooltip="The keys of this screen"),
+        Binding("colon", "sql", "SQL", key_display=":", tooltip="Query every run with SQL"),
         Binding("q", "quit", "Quit", tooltip="Leave. Runs go on"),
     ]
 
@@ -45,8 +47,16 @@ class PbenchApp(BaseApp):
         for binding in actions_of(screen):
             hint = f"{binding.tooltip} ({self.get_key_display(binding)})"
             yield SystemCommand(binding.description, hint, partial(self.run_action, binding.action, screen))
+        if self.check_action("sql", ()):
+            yield SystemCommand("SQL", "Query every run with SQL (:)", self.action_sql)
         yield SystemCommand("Light or dark", "Switch between the two", self.action_toggle_dark)
         yield from super().get_system_commands(screen)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "sql" or self.screen.TITLE != "SQL"
+
+    def action_sql(self) -> None:
+        self.open(routes.Sql())
 
     def action_help(self) -> None:
         if not isinstance(self.screen, ModalScreen):

@@ -1,11 +1,8 @@
 """What a screen may ask of the application: to open another screen, to start a task, and to tell the user."""
 
-import asyncio
 import pkgutil
-import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from textual.app import App
 from textual.notifications import SeverityLevel
@@ -13,25 +10,9 @@ from textual.reactive import var
 from textual.screen import Screen
 
 from pbench.text import printable
+from pbench_tui.background import in_background
 from pbench_tui.routes import Route
 from pbench_tui.workspace import Workspace
-
-_T = TypeVar("_T")
-
-
-async def in_background(work: Callable[[], _T]) -> _T:
-    """Runs slow work in a thread. Unlike with `asyncio.to_thread`, leaving the TUI does not wait for it."""
-    future: Future[_T] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(work())
-            except Exception as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(future)
 
 
 def screen_class(route: type[Route]) -> Callable[[Route], Screen[Any]]:

@@ -11,8 +11,9 @@ from pbench.launch.detached import request_stop, run_pbench
 from pbench.store.find import Listed, list_run
 from pbench.store.folder import RunFolder
 from pbench_tui import routes
-from pbench_tui.base_app import BaseApp, in_background
-from pbench_tui.dialogs import Confirm, Message, facts_table
+from pbench_tui.background import in_background
+from pbench_tui.base_app import BaseApp
+from pbench_tui.dialogs import Confirm, Message
 from pbench_tui.page import run_title
 
 
@@ -91,7 +92,7 @@ async def verify(app: BaseApp, run: Listed) -> None:
         return
     found = from_json(ended.output.encode(), Verification)
     title = "The run verifies" if found.verified else "The run does NOT verify"
-    app.push_screen(Message(title, facts_table(verification_facts(found), CANNOT_PROVE)))
+    app.push_screen(Message(title, [*verification_facts(found), ("", CANNOT_PROVE)]))
 
 
 async def shell(app: BaseApp) -> None:

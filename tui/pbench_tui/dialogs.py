@@ -1,18 +1,23 @@
 """Questions, messages and help."""
 
+import glob
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.content import Content
 from textual.screen import ModalScreen, Screen
-from textual.widgets import Button, OptionList, Static
+from textual.suggester import Suggester
+from textual.widgets import Button, Input, OptionList, Static
 
-from pbench.text import printable
+from pbench.text import one_line, printable
+from pbench_tui.background import in_background
 
 
 def actions_of(screen: Screen[Any]) -> list[Binding]:
@@ -22,11 +27,10 @@ def actions_of(screen: Screen[Any]) -> list[Binding]:
     return [one for one in ours if screen.check_action(one.action.partition("(")[0], ())]
 
 
-def facts_table(facts: Iterable[tuple[str, str]], note: str = "") -> Table:
-    """Lays out headings and their texts, with a note under them."""
-    table = Table.grid(padding=(0, 2))
-    for heading, text in [*facts, ("", note)] if note else facts:
-        table.add_row(Text(heading, "bold"), Text(printable(text)))
+def _facts_table(facts: Iterable[tuple[str, str]]) -> Table:
+    table = Table.grid(Column(overflow="fold", max_width=24), Column(overflow="fold"), padding=(0, 2))
+    for heading, text in facts:
+        table.add_row(Text(printable(heading), "bold"), Text(printable(text)))
     return table
 
 
@@ -64,9 +68,11 @@ class Confirm(ModalScreen[bool]):
 class Message(ModalScreen[None]):
     BINDINGS = [Binding("escape,enter,question_mark,q", "dismiss")]
 
-    def __init__(self, title: str, body: str | Table) -> None:
+    def __init__(self, title: str, body: str | Table | list[tuple[str, str]]) -> None:
+        """Makes a dialog whose body is a text, a table, or headings with their texts."""
         super().__init__()
         self._title = title
+        body = _facts_table(body) if isinstance(body, list) else body
         self.body = Text(printable(body).strip()) if isinstance(body, str) else body
 
     def compose(self) -> ComposeResult:
@@ -104,7 +110,38 @@ class Choose(ModalScreen[int | None]):
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):
             yield Static(Text(self._question), classes="title")
-            yield OptionList(*(Text(printable(choice)) for choice in self._choices), compact=True)
+            yield OptionList(*(Content(one_line(choice[:400])) for choice in self._choices), compact=True)
+            yield Static("Enter chooses, and Escape goes back.", classes="hint")
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(event.option_index)
+
+
+class _PathSuggester(Suggester):
+    async def get_suggestion(self, value: str) -> str | None:
+        return await in_background(lambda: _completed(value))
+
+
+def _completed(start: str) -> str | None:
+    typed = os.path.expanduser(start)  # noqa: PTH111 (a Path would drop a closing slash)
+    found = min(glob.iglob(f"{glob.escape(typed)}*"), default=None)  # noqa: PTH207
+    return found and start + printable(found[len(typed) :])
+
+
+class AskPath(ModalScreen[str | None]):
+    BINDINGS = [Binding("escape", "dismiss")]
+
+    def __init__(self, question: str, path: str = "") -> None:
+        super().__init__()
+        self._question = question
+        self._path = Input(path, suggester=_PathSuggester(use_cache=False, case_sensitive=True), compact=True)
+        self._path.cursor_blink = False
+
+    def compose(self) -> ComposeResult:
+        with Vertical(classes="dialog"):
+            yield Static(Text(self._question), classes="title")
+            yield self._path
+            yield Static("→ completes a name, Enter confirms, and Escape goes back.", classes="hint")
+
+    def on_input_submitted(self) -> None:
+        self.dismiss(self._path.value.strip() or None)

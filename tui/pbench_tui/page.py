@@ -16,7 +16,8 @@ from pbench.store.find import Listed
 from pbench.store.records import model_title
 from pbench.text import printable
 from pbench_tui import routes
-from pbench_tui.base_app import BaseApp, in_background
+from pbench_tui.background import in_background
+from pbench_tui.base_app import BaseApp
 from pbench_tui.widgets.text import KeyBar, Line
 from pbench_tui.workspace import Workspace
 

@@ -28,6 +28,11 @@ class NewRun(Route):
 
 
 @dataclass(frozen=True)
+class Sql(Route):
+    SCREEN = "sql:SqlScreen"
+
+
+@dataclass(frozen=True)
 class Monitor(Route):
     SCREEN = "monitor:MonitorScreen"
     run: Listed

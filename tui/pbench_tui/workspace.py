@@ -22,6 +22,7 @@ class Workspace:
     log_dir: Path = LOG_DIR
     db: Path | None = None
     data_dir: Path = DEFAULT_DATA_DIR
+    sql: str = ""  # what the SQL pane's editor holds, kept while the user is elsewhere
     _readers: "OrderedDict[tuple[str, str | None], RunReader]" = field(default_factory=OrderedDict)
 
     @property

@@ -19,7 +19,7 @@ from pbench.scoring.score import Score, score
 from pbench.store.find import Listed
 from pbench.text import printable
 from pbench_tui import commands, routes
-from pbench_tui.base_app import in_background
+from pbench_tui.background import in_background
 from pbench_tui.page import BACK, Page, run_title
 from pbench_tui.widgets.charts import Curve
 from pbench_tui.widgets.figure_table import CELL_KEYS, FigureTable, caveats_view

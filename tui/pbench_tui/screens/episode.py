@@ -19,7 +19,7 @@ from pbench.render.transcript import Passage, episode_title
 from pbench.store.find import Listed, list_runs
 from pbench.store.folder import file_name
 from pbench_tui import routes
-from pbench_tui.base_app import in_background
+from pbench_tui.background import in_background
 from pbench_tui.dialogs import Choose
 from pbench_tui.page import BACK, Page, run_title
 from pbench_tui.widgets.transcript import EpisodePane, next_failed

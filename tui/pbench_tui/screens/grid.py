@@ -27,7 +27,7 @@ from pbench.scoring.figures import ANY_MARK, NEVER_TRIED, Selection
 from pbench.store.reader import EpisodeSummary
 from pbench.text import counted, one_line, printable
 from pbench_tui import routes
-from pbench_tui.base_app import in_background
+from pbench_tui.background import in_background
 from pbench_tui.page import BACK, RunPage, run_title
 from pbench_tui.widgets.text import Line, LinesView
 from pbench_tui.widgets.transcript import EpisodePane, next_failed

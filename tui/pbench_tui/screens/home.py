@@ -17,7 +17,7 @@ from pbench.render.runs import IN_DOUBT, particulars
 from pbench.store.find import Listed, list_runs
 from pbench.text import counted, dollars, duration, one_line, printable
 from pbench_tui import commands, routes
-from pbench_tui.base_app import in_background
+from pbench_tui.background import in_background
 from pbench_tui.page import Page, run_title
 from pbench_tui.widgets.charts import bar, interval_plot, state_text
 from pbench_tui.widgets.text import Line

@@ -23,7 +23,7 @@ from pbench.store.reader import EpisodeSummary
 from pbench.store.status import Progress, Status, read_status
 from pbench.text import dollars, duration, one_line, printable
 from pbench_tui import commands, routes
-from pbench_tui.base_app import in_background
+from pbench_tui.background import in_background
 from pbench_tui.page import BACK, RunPage, run_title
 from pbench_tui.widgets.charts import Curve, bar, state_text
 from pbench_tui.widgets.text import Line

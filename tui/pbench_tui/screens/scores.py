@@ -17,7 +17,7 @@ from pbench.scoring.load import from_reader
 from pbench.scoring.score import Score, score
 from pbench.store.reader import EpisodeSummary
 from pbench_tui import commands, routes
-from pbench_tui.base_app import in_background
+from pbench_tui.background import in_background
 from pbench_tui.page import BACK, RunPage
 from pbench_tui.widgets.charts import Curve
 from pbench_tui.widgets.figure_table import CELL_KEYS, FigureTable, caveats_view

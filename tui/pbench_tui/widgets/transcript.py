@@ -23,7 +23,7 @@ from pbench.store.find import run_id
 from pbench.store.labels import read_labels
 from pbench.store.reader import EpisodeSummary, RunReader
 from pbench.text import printable
-from pbench_tui.base_app import in_background
+from pbench_tui.background import in_background
 from pbench_tui.widgets.text import Line, LinesView
 
 # Each kind's margin, which tells them apart without colour, and its style.

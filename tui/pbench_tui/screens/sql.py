@@ -1,0 +1,323 @@
+"""The SQL pane: an editor, the tables and their columns, and results that lead to their episodes."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import aclosing, suppress
+from functools import lru_cache, partial
+from pathlib import Path
+
+from rich.cells import cell_len
+from rich.style import Style
+from rich.syntax import Syntax
+from rich.text import Span, Text
+from textual import events, on, work
+from textual.binding import Binding
+from textual.containers import Horizontal, VerticalScroll
+from textual.content import Content
+from textual.widget import Widget
+from textual.widgets import TextArea, Tree
+
+from pbench.config import expanded, shown
+from pbench.errors import Refusal
+from pbench.files import append, from_json, to_json, whole_lines
+from pbench.index.schema import TABLES, columns, example_queries, table_comment
+from pbench.render.query_result import Result, fetch, save
+from pbench.store.find import Listed, list_runs
+from pbench.store.reader import EpisodeSummary
+from pbench.text import counted, one_line, printable
+from pbench_tui import commands, routes
+from pbench_tui.background import in_background, in_child_process
+from pbench_tui.dialogs import AskPath, Choose, Confirm, Message
+from pbench_tui.page import BACK, Page
+from pbench_tui.widgets.table import Column, RowTable
+from pbench_tui.widgets.text import Line
+
+_WIDEST_COLUMN = 40  # cells; the last column may take the rest of the screen
+_ROWS_MEASURED = 200
+_HISTORY_OFFERED = 200
+_MAY_HOLD_A_KEY = re.compile(r"secret|password|(token|key)(_id)?\s*=|://\S*@", re.IGNORECASE)
+_WELCOME = """Write a query, and press Ctrl-R, or end it with ; and press Enter.
+
+F2 has examples, such as a leaderboard, the worst categories and your tags.
+A row that has a run_id and a sequence opens its episode."""
+
+
+class Editor(TextArea):
+    """Edits SQL. Enter after a closing semicolon runs it, as in a shell."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text, placeholder="FROM scores;", compact=True, highlight_cursor_line=False)
+        self.cursor_blink = False  # or an idle screen would keep sending
+
+    def get_line(self, line_index: int) -> Text:
+        line = super().get_line(line_index)
+        line.spans = list(_highlights(line.plain[:500], self.app.current_theme.dark))
+        return line
+
+    def set_query(self, sql: str) -> None:
+        """Replaces the text in a way that Ctrl-Z undoes."""
+        self.replace(printable(sql), (0, 0), self.document.end)
+        self.move_cursor(self.document.end)
+        self.focus()
+
+    async def on_key(self, event: events.Key) -> None:
+        if event.key == "enter" and self.cursor_at_end_of_text and self.text.rstrip().endswith(";"):
+            event.prevent_default().stop()
+            await self.screen.run_action("run")
+
+
+@lru_cache(maxsize=512)
+def _highlights(line: str, is_dark: bool) -> list[Span]:
+    """Returns the colours of a line of SQL, without the background that their theme would bring."""
+    text = Syntax("", "sql", theme="github-dark" if is_dark else "xcode").highlight(line)
+    return [span._replace(style=Style(color=span.style.color)) for span in text.spans if isinstance(span.style, Style)]
+
+
+class Catalog(Tree[str]):
+    """Lists the tables and their columns. A node's data is what it means."""
+
+    BINDINGS = [Binding("right", "unfold(True)", show=False), Binding("left", "unfold(False)", show=False)]
+
+    def __init__(self) -> None:
+        super().__init__("")
+        self.show_root, self.guide_depth, self.auto_expand = False, 2, False
+
+        for table in TABLES:
+            node = self.root.add(Text(table), f"{table}: {table_comment(table)}")
+            for column in columns(table):
+                node.add_leaf(Text(column.name), f"{column.name} {column.type}: {column.comment}")
+
+    def on_focus(self) -> None:
+        self.cursor_line = max(self.cursor_line, 0)
+
+    def action_unfold(self, wanted: bool) -> None:
+        if node := self.cursor_node:
+            table = node if node.children or node.parent is None else node.parent
+            if wanted:
+                table.expand()
+            else:
+                self.move_cursor(table.collapse())
+
+
+class SqlScreen(Page):
+    TITLE = "SQL"
+    AUTO_FOCUS = "Editor"
+    HELP = (
+        "Queries are DuckDB's, over every run as it is now. Tab moves between the editor, the tables and the results. "
+        "In the tables, → lists the columns and Enter writes the name."
+    )
+    BINDINGS = [
+        Binding("ctrl+r,ctrl+j,ctrl+enter,f5", "run", "Run", tooltip="Run the query, or the part that is selected"),
+        Binding("escape", "cancel", "Cancel", tooltip="Cancel the query"),
+        Binding("enter", "open", "Open", tooltip="Read the row's episode, or else all of the row"),
+        Binding("v", "view", "View row", show=False, tooltip="Read all of the row"),
+        Binding("f2", "examples", "Examples", tooltip="Take one of the manual's queries"),
+        Binding("f3", "history", "History", tooltip="Take a query that you ran before"),
+        Binding("ctrl+s", "save", "CSV", tooltip="Save all rows of the result as CSV"),
+        Binding("f4", "shell", "duckdb", show=False, tooltip="Suspend into the duckdb shell; .quit comes back"),
+        Binding("f1", "app.help", "Help"),
+        BACK,
+    ]
+
+    def __init__(self, _route: routes.Sql) -> None:
+        super().__init__(f"over the runs in {printable(shown(self.workspace.index.output_dir))}")
+        self.editor, self.catalog = Editor(self.workspace.sql), Catalog()
+        self.table, self.notice, self.status = RowTable(by_cell=True), Line(), Line(id="status")
+        self.result: Result | None = None
+        self._notice_box = VerticalScroll(self.notice, id="notice")
+        self._history_file = self.workspace.index.db.with_name(".sql_history")
+        self._summary = ""
+        self._is_running = False
+
+    def compose_body(self) -> Iterable[Widget]:
+        self.editor.border_title, self.catalog.border_title = "Query", "Tables"
+        self._show_notice(Content(_WELCOME))
+        return Horizontal(self.editor, self.catalog, id="editing"), self.table, self._notice_box, self.status
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        offered = {
+            "cancel": self._is_running,
+            "back": not self._is_running,
+            "open": self.table.has_focus,
+            "view": self.table.has_focus,
+            "save": self.result is not None and not self._is_running,
+        }
+        return offered.get(action, True)
+
+    def on_text_area_changed(self) -> None:
+        self.workspace.sql = self.editor.text
+
+    def on_tree_node_selected(self, event: Tree.NodeSelected[str]) -> None:
+        name = str(event.node.label)
+        self.editor.insert(f"FROM {name};" if event.node.children and not self.editor.text.strip() else name)
+        self.editor.focus()
+
+    @on(Tree.NodeHighlighted)
+    @on(RowTable.Moved)
+    @on(events.DescendantFocus)
+    def _describe(self) -> None:
+        lines = [self._summary]
+        if self.catalog.has_focus and self.catalog.cursor_node:
+            lines = [str(self.catalog.cursor_node.data)]
+        elif self.result and self.result.rows and self.table.display:
+            y, x = self.table.row, self.table.column
+            lines.append(one_line(f"Row {y + 1:,}, {self.result.columns[x]}: {self.table.rows[y][x]}"[:400]))
+        self.status.set_class(len(lines) == 1, "-wraps")
+        self.status.show(Text("\n".join(lines)))
+
+    @work(exclusive=True, group="query")
+    async def action_run(self) -> None:
+        sql = (self.editor.selected_text or self.editor.text).strip()
+        if not sql:
+            self.pbench.tell("Write a query first, or take an example with F2.")
+            return
+        self._remember(sql)
+        self._set_running(True, "Running… Escape cancels. The first query of a new run has to read all of it.")
+        began = time.monotonic()
+        try:
+            (result,) = [one async for one in in_child_process(fetch, self.workspace.index, sql)]
+        except Refusal as refusal:
+            self.result = None
+            self._show_notice(Content.styled(printable(str(refusal)), "$text-error"))
+            self._set_running(False, "The query failed.")
+        else:
+            self._show_result(result, time.monotonic() - began)
+
+    def action_cancel(self) -> None:
+        self.workers.cancel_group(self, "query")
+        self._set_running(False, "Cancelled.")
+
+    @work(exclusive=True, group="choice")
+    async def action_examples(self) -> None:
+        examples = example_queries()
+        choice = await self.app.push_screen_wait(Choose("Example queries", [one.title for one in examples]))
+        if choice is not None:
+            self.editor.set_query(examples[choice].sql)
+            self.action_run()
+
+    @work(exclusive=True, group="choice")
+    async def action_history(self) -> None:
+        earlier = list(dict.fromkeys(reversed(list(self._history()))))[:_HISTORY_OFFERED]
+        if not earlier:
+            self.pbench.tell("No query has been run here yet.")
+            return
+        choice = await self.app.push_screen_wait(Choose("History", [" ".join(sql.split()) for sql in earlier]))
+        if choice is not None:
+            self.editor.set_query(earlier[choice])
+
+    @on(RowTable.Opened)
+    @work(exclusive=True, group="open")
+    async def action_open(self) -> None:
+        places = self.result.episodes() if self.result else []
+        if not places or (place := places[self.table.row]) is None:
+            self.action_view()
+            return
+        try:
+            run, episodes = await in_background(partial(self._episodes_of, place[0]))
+            if place[1] not in episodes:
+                raise Refusal(f"{run.name} has no episode {place[1]}.")
+        except Refusal as refusal:
+            self.pbench.tell(str(refusal), "error")
+            return
+        listed = dict.fromkeys(one[1] for one in places if one and one[0] == place[0] and one[1] in episodes)
+        self.pbench.open(routes.Episode(run, episodes[place[1]].key, [episodes[one] for one in listed]))
+
+    def action_view(self) -> None:
+        if self.result and self.result.rows:
+            fields = zip(self.result.columns, self.result.rows[self.table.row], strict=True)
+            facts = [(one_line(name), "NULL" if cell is None else _shortened(str(cell))) for name, cell in fields]
+            self.app.push_screen(Message(f"Row {self.table.row + 1:,}", facts))
+
+    @work(exclusive=True, group="choice")
+    async def action_save(self) -> None:
+        result = self.result
+        name = await self.app.push_screen_wait(AskPath("Save the result as CSV", "result.csv"))
+        if not (name and result):
+            return
+        path = expanded(name)
+        exists = await in_background(lambda: os.path.lexists(path))
+        if not exists or await self.app.push_screen_wait(Confirm("Replace this file?", name, "Replace")):
+            self._save(result, path)
+
+    def action_shell(self) -> None:
+        self.pbench.start_task(partial(commands.shell, self.pbench), "shell")
+
+    @work(exclusive=True, group="query")
+    async def _save(self, result: Result, path: Path) -> None:
+        summary, rows = self._summary, 0
+        self._set_running(True, "Saving… Escape cancels.")
+        try:
+            async with aclosing(in_child_process(save, self.workspace.index, result.to_save(), path)) as saving:
+                async for rows in saving:
+                    self._set_running(True, f"Saving: {counted(rows, 'row')} so far… Escape cancels.")
+            self.pbench.tell(f"Saved {counted(rows, 'row')} as {shown(path)}")
+        except Refusal as refusal:
+            self.pbench.tell(str(refusal), "error")
+        self._set_running(False, summary)
+
+    def _show_result(self, result: Result, seconds: float) -> None:
+        self.result = result if result.columns else None
+        summary = f"{counted(len(result.rows), 'row')} in {seconds:.1f} s"
+        summary = summary if result.is_whole else f"The first {summary}; Ctrl-S saves all"
+        if result.rows:
+            self.table.display, self._notice_box.display = True, False
+            self.table.show(self._columns(result), result.texts)
+            self.table.move_to(0, 0)
+            self.table.focus()
+            summary += ". Enter opens a row's episode" * any(result.episodes())
+        else:
+            has_runs = self.workspace.index.has_output
+            self._show_notice(Content("No rows." if has_runs else "No rows, since there are no runs yet."))
+        if result.problems:
+            more = f" (And {len(result.problems) - 1:,} more, in about.problems.)" * (len(result.problems) > 1)
+            self.pbench.tell(result.problems[0] + more, "warning")
+            summary += f". {counted(len(result.problems), 'warning')}"
+        self._set_running(False, f"{summary}.")
+
+    def _columns(self, result: Result) -> list[Column]:
+        found: list[Column] = []
+        for x, name in enumerate(result.columns):
+            is_numeric = not any(isinstance(row[x], str) for row in result.rows[:_ROWS_MEASURED])
+            texts = [row[x] for row in (result.texts if is_numeric else result.texts[:_ROWS_MEASURED])]
+            width = max(map(len if is_numeric else cell_len, texts))
+            room = self.size.width - sum(column.width + 2 for column in found) - 3
+            most = max(room, _WIDEST_COLUMN) if x == len(result.columns) - 1 else _WIDEST_COLUMN
+            found.append(Column(name, min(max(width, cell_len(name)), most), is_numeric))
+        return found
+
+    def _show_notice(self, notice: Content) -> None:
+        self.notice.show(notice)
+        if self.table.has_focus:
+            self.editor.focus()
+        self.table.display, self._notice_box.display = False, True
+
+    def _set_running(self, is_running: bool, summary: str) -> None:
+        self._is_running, self._summary = is_running, summary
+        self._describe()
+        self.refresh_bindings()
+
+    def _episodes_of(self, run_id: str) -> tuple[Listed, dict[int | None, EpisodeSummary]]:
+        run = next((run for run in list_runs(self.workspace.index.output_dir) if run.run_id == run_id), None)
+        if run is None:
+            raise Refusal(f"No run has the id {run_id}.")
+        reader = self.workspace.reader(run)
+        reader.catch_up()
+        return run, {episode.sequence: episode for episode in reader.episodes.values()}
+
+    def _history(self) -> Iterator[str]:
+        with suppress(OSError):
+            for _, line in whole_lines(self._history_file):
+                with suppress(ValueError):
+                    yield from_json(line, str)
+
+    def _remember(self, sql: str) -> None:
+        """Adds a query to the history, unless it may hold a key, as DuckDB's CREATE SECRET does."""
+        if not _MAY_HOLD_A_KEY.search(sql):
+            with suppress(OSError):
+                append(self._history_file, to_json(sql) + b"\n")
+
+
+def _shortened(text: str, most: int = 20_000) -> str:
+    return text if len(text) <= most else f"{text[:most]}… ({len(text):,} characters in all)"
