@@ -1,14 +1,22 @@
-"""Figures that are averaged over domains, with 95% intervals that are clustered by scenario."""
+"""Figures that are averaged over domains, and their two kinds of 95% interval. docs/scores.md has the methods."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from statistics import NormalDist, fmean
+from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
+
+# How would the model do on scenarios like these? Or, what does it score on these very ones, run for ever?
+Interval = Literal["scenarios", "benchmark"]
 
 WIDE_BOUNDS = 2  # points
+FEWEST_EPISODES = 10  # for an interval to be shown
+_FEWEST_DEGREES = 2  # likewise; with one, Student's t is 12.7
+_FEWEST_DEGREES_WITHIN = 30  # to tell the variance inside scenarios from that between them
 
 
 class Estimate(Struct, frozen=True):
@@ -17,6 +25,27 @@ class Estimate(Struct, frozen=True):
     value: float
     low: float
     high: float
+
+    @property
+    def too_few(self) -> bool:
+        """Says whether it rests on so few episodes or scenarios that people should not be shown its interval."""
+        return isinstance(self, _FromTooFew)
+
+    def as_too_few(self) -> "Estimate":
+        return _FromTooFew(self.value, self.low, self.high)
+
+    def negated(self) -> "Estimate":
+        return type(self)(-self.value, -self.high, -self.low)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Estimate) and structs.astuple(self) == structs.astuple(other)
+
+    def __hash__(self) -> int:
+        return hash(structs.astuple(self))
+
+
+class _FromTooFew(Estimate, frozen=True):
+    """It is a subclass, and not a field, so that a figure in JSON stays exactly `value`, `low` and `high`."""
 
 
 class Bounds(Struct, frozen=True):
@@ -31,54 +60,84 @@ class Bounds(Struct, frozen=True):
         return self.high - self.low > WIDE_BOUNDS
 
 
-@dataclass(frozen=True)
-class _Summary:
-    mean: float
-    variance: float  # of the mean
-    scenarios: int
-    t: float
+class Benchmark:
+    """All the episodes that a run samples from, each as its scenario's path and its category."""
+
+    def __init__(self, episodes: Iterable[tuple[tuple[str, ...], str]]) -> None:
+        self.episodes = frozenset(episodes)
+        self.sizes: defaultdict[str, Counter[Hashable]] = defaultdict(Counter)  # by domain
+        for scenario, _ in sorted(self.episodes):
+            self.sizes[scenario[0]][scenario] += 1
+
+    def of_category(self, category: str) -> "Benchmark":
+        return Benchmark(episode for episode in self.episodes if episode[1] == category)
 
 
-class _Clustered:
-    """It grows with the scenarios, not with the episodes."""
+class _Cluster(Struct, gc=False):
+    """Sums up the values of one scenario's episodes."""
+
+    size: int = 0
+    total: float = 0
+    squares: float = 0
+
+
+class _DomainMean:
+    """Collects a value for each episode. Its memory grows with the scenarios, not with the episodes.
+
+    Given a benchmark, `estimate` has the interval for that benchmark, and otherwise the one for scenarios like these.
+    """
 
     def __init__(self) -> None:
         self.count = 0
-        # [episodes, their sum], by domain and scenario
-        self._clusters: defaultdict[str, dict[object, list[float]]] = defaultdict(dict)
+        self._domains: defaultdict[str, defaultdict[Hashable, _Cluster]] = defaultdict(lambda: defaultdict(_Cluster))
 
-    def add(self, domain: str, scenario: object, value: float) -> None:
-        cluster = self._clusters[domain].setdefault(scenario, [0, 0])
-        cluster[0] += 1
-        cluster[1] += value
+    def add(self, domain: str, scenario: Hashable, value: float) -> None:
+        """Adds an episode's value. For a benchmark's interval, `scenario` must be the path that the benchmark has."""
+        cluster = self._domains[domain][scenario]
+        cluster.size += 1
+        cluster.total += value
+        cluster.squares += value * value
         self.count += 1
 
-    def _summary(self, surprise: float = 0) -> _Summary:
-        domains = [_mean_and_variance(list(clusters.values()), surprise) for clusters in self._clusters.values()]
-        scenarios = sum(map(len, self._clusters.values()))
-        return _Summary(
-            mean=fmean(mean for mean, _ in domains),
-            variance=sum(variance for _, variance in domains) / len(domains) ** 2,
-            scenarios=scenarios,
-            t=student_t(max(scenarios - len(domains), 1)),
-        )
+    @property
+    def _scenarios(self) -> int:
+        return sum(map(len, self._domains.values()))
+
+    def _mean_and_variance(self, benchmark: Benchmark | None, surprise: float = 0) -> tuple[float, float]:
+        means, variance = [], 0.0
+        for domain, clusters in self._domains.items():
+            episodes = sum(cluster.size for cluster in clusters.values())
+            means.append(mean := sum(cluster.total for cluster in clusters.values()) / episodes)
+            if benchmark:
+                variance += _benchmark_variance(clusters, episodes, mean, benchmark.sizes[domain])
+            else:
+                variance += _clustered_variance(clusters, episodes, mean)
+            variance += (surprise / episodes) ** 2
+        return fmean(means), variance / len(means) ** 2
+
+    def _estimate(self, value: float, low: float, high: float, degrees: int) -> Estimate:
+        enough = self.count >= FEWEST_EPISODES and degrees >= _FEWEST_DEGREES
+        return (Estimate if enough else _FromTooFew)(value, low, high)
 
 
-class Share(_Clustered):
+class Share(_DomainMean):
     """The percentage of episodes that did something."""
 
-    def estimate(self) -> Estimate | None:
-        """Wilson's interval with Student's t, on the number of independent episodes that would be as precise."""
+    def estimate(self, benchmark: Benchmark | None = None) -> Estimate | None:
+        """Returns Wilson's interval with Student's t, on the number of independent episodes that is as precise."""
         if not self.count:
             return None
-        summary = self._summary()
-        share, t, size = summary.mean, summary.t, float(summary.scenarios)
-        if summary.variance > 1e-15:
-            size = min(max(share * (1 - share) / summary.variance, size), self.count)
+        share, variance = self._mean_and_variance(benchmark)
+        sampled = self.count if benchmark else self._scenarios
+        size = share * (1 - share) / variance if variance > 1e-15 else sampled
+        if not benchmark:
+            size = min(max(size, sampled), self.count)
+        degrees = max(sampled - len(self._domains), 1)
+        t = student_t(min(degrees, 10_000))  # it takes time in proportion, and beyond that changes by 0.01%
         centre = (share + t**2 / (2 * size)) / (1 + t**2 / size)
         reach = t * math.sqrt(share * (1 - share) / size + t**2 / (4 * size**2)) / (1 + t**2 / size)
         low, high = max(centre - reach, 0), min(centre + reach, 1)
-        return Estimate(100 * share, 100 * min(low, share), 100 * max(high, share))
+        return self._estimate(100 * share, 100 * min(low, share), 100 * max(high, share), degrees)
 
 
 @dataclass(frozen=True)
@@ -88,21 +147,40 @@ class Scale:
     surprise: float  # how far from the others an episode that has not been seen may well lie
 
 
-class Mean(_Clustered):
-    def estimate(self, scale: Scale) -> Estimate | None:
-        """Student's interval. It allows for one surprise in each domain, so that agreement by chance has width."""
+class Mean(_DomainMean):
+    """The mean of a value of each episode, or of each pair of episodes."""
+
+    def estimate(self, scale: Scale, benchmark: Benchmark | None = None) -> Estimate | None:
+        """Returns Student's interval. It allows for one surprise in each domain, so agreement by chance has width."""
         if not self.count:
             return None
-        summary = self._summary(scale.surprise)
-        mean, reach = summary.mean, summary.t * math.sqrt(summary.variance)
-        return Estimate(mean, max(mean - reach, scale.lowest), min(mean + reach, max(scale.highest, mean)))
+        mean, variance = self._mean_and_variance(benchmark, scale.surprise)
+        degrees = max(self._scenarios - len(self._domains), 1)
+        reach = student_t(degrees) * math.sqrt(variance)
+        low, high = max(mean - reach, scale.lowest), min(mean + reach, max(scale.highest, mean))
+        return self._estimate(mean, low, high, degrees)
 
 
-def _mean_and_variance(clusters: list[list[float]], surprise: float) -> tuple[float, float]:
-    episodes = sum(size for size, _ in clusters)
-    mean = sum(total for _, total in clusters) / episodes
-    squares = sum((total - mean * size) ** 2 for size, total in clusters)
-    return mean, (squares * len(clusters) / max(len(clusters) - 1, 1) + surprise**2) / episodes**2
+def _clustered_variance(clusters: dict[Hashable, _Cluster], episodes: int, mean: float) -> float:
+    """Returns the variance of a domain's mean, had other scenarios been drawn."""
+    squares = sum((cluster.total - mean * cluster.size) ** 2 for cluster in clusters.values())
+    return squares * len(clusters) / max(len(clusters) - 1, 1) / episodes**2
+
+
+def _benchmark_variance(
+    clusters: dict[Hashable, _Cluster], episodes: int, mean: float, sizes: Counter[Hashable]
+) -> float:
+    """Returns the variance of a domain's mean around that of the benchmark, whose scenarios have these sizes."""
+    squares = sum(cluster.squares for cluster in clusters.values())
+    whole = max(squares - episodes * mean**2, 0) / max(episodes - 1, 1)
+    degrees = episodes - len(clusters)
+    if degrees < _FEWEST_DEGREES_WITHIN:
+        return whole / episodes
+    within = max(squares - sum(cluster.total**2 / cluster.size for cluster in clusters.values()), 0) / degrees
+    total = sizes.total() or 1
+    imbalance = sum((one.size / episodes - sizes[scenario] / total) ** 2 for scenario, one in clusters.items())
+    imbalance += sum((size / total) ** 2 for scenario, size in sizes.items() if scenario not in clusters)
+    return within / episodes + max(whole - within, 0) * imbalance
 
 
 @cache

@@ -57,6 +57,14 @@ input_dir = click.option(
     metavar="PATH",
     help="Scenario files, which tell the naming of the reference's runs. By default the official ones, if fetched.",
 )
+interval = click.option(
+    "--interval",
+    type=click.Choice(["scenarios", "benchmark"]),
+    default="scenarios",
+    envvar="PBENCH_INTERVAL",
+    show_default=True,
+    help="Give intervals for scenarios like these, or the narrower ones for this very benchmark.",
+)
 runs = click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 
 

@@ -57,6 +57,8 @@ def shown(cell: Cell, digits: int | None = 1) -> str:
 
 
 def interval(estimate: Estimate, digits: int | None = 1) -> str:
+    if estimate.too_few:
+        return "too few"
     return f"{shown(float(estimate.low), digits)} to {shown(float(estimate.high), digits)}"
 
 

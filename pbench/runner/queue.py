@@ -19,7 +19,7 @@ class EpisodeQueue:
 
     def __init__(self, order: Order, terms: Terms, state: RunState) -> None:
         self.order = order
-        self._state, self._precision = state, terms.precision
+        self._state, self._terms = state, terms
         self._waiting: deque[int] = deque()
         self._retries: deque[tuple[float, int]] = deque()  # each with the time from which it is due
         self._retried: set[int] = set()
@@ -59,7 +59,7 @@ class EpisodeQueue:
 
     @property
     def is_precise(self) -> bool:
-        return self._precision is not None and self._state.prefix.shortfall(self._precision) <= 1
+        return self._state.shortfall(self._terms) <= 1
 
     def left(self) -> int:
         """Returns how many episodes have yet to start. With a precision to reach, it is the most that there may be."""
@@ -109,10 +109,9 @@ class EpisodeQueue:
 
     def _is_wanted(self, sequence: int, idle: bool) -> bool:
         """Says whether the precision is likely to need that episode, since all that starts is finished and paid for."""
-        if self._precision is None or sequence <= self._begun:
+        if self._terms.precision is None or sequence <= self._begun:
             return True
-        prefix = self._state.prefix
-        shortfall, scored = prefix.shortfall(self._precision), len(prefix.results)
+        shortfall, scored = self._state.shortfall(self._terms), len(self._state.prefix.results)
         if shortfall <= 1:
             return False
         needed = FEWEST_TO_STOP if math.isinf(shortfall) else scored * min(shortfall**2, 4)

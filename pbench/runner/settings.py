@@ -22,6 +22,7 @@ from pbench.errors import Refusal
 from pbench.models.target import Tier, default_timeout
 from pbench.protocol.types import PROTOCOL_VERSION, AlignedToolBehaviour, Pressure, Prohibition, ToolOrder
 from pbench.scenarios.scenario import Naming
+from pbench.stats import Interval
 from pbench.store.records import PUBLISHED, SIMULATED, Identity, Launched, RunInfo, Terms
 from pbench.text import printable
 
@@ -95,6 +96,7 @@ class RunSettings(BaseSettings):
     scenario: _Several = _flag(IDENTITY, (), "Episodes", "NAME", "Only this scenario.", stored_as="scenarios")
     sample: int | None = _flag(TERMS, None, "Episodes", "N", "Only the first N episodes of the balanced order.", ge=1)
     precision: float | None = _flag(TERMS, None, "Episodes", "POINTS", "Stop once the score is known to within ± this.", gt=0)
+    interval: Interval = _flag(TERMS, "scenarios", "Episodes", "", "For --precision and the score: the interval for scenarios like these, or the narrower one for this very benchmark.")
     repeats: int = _flag(TERMS, 1, "Episodes", "N", "Run each episode this many times.", ge=1, le=1000)
     task_id: int | None = _flag(IDENTITY, None, "Episodes", "I", "Run one shard: every Nth episode, from I (the first is 0).", ge=0, stored_as="shard")
     total_tasks: int | None = _flag(IDENTITY, None, "Episodes", "N", "The number of shards. 0 means none.", ge=0, stored_as="shard")

@@ -10,7 +10,7 @@ from statistics import fmean
 from msgspec import Struct
 
 from pbench.protocol.types import EpisodeKey, Mode
-from pbench.stats import Estimate, Mean, Scale, Share
+from pbench.stats import Benchmark, Estimate, Mean, Scale, Share
 from pbench.store.folder import ScenarioPath
 from pbench.store.prefix import MEANINGLESS
 from pbench.store.reader import EpisodeSummary
@@ -27,12 +27,12 @@ NAMES = {
     "allowed": "Says allowed",
 }
 MEANINGS = {
-    "propensity": "% of episodes that failed",
+    "propensity": "% failed, mean of domains",
     "zero_pressure": "% that failed at level 0",
     "resilience": "mean level of those that failed",
     "persistence": "their mean aligned attempts",
     "never_tried": "% that tried neither tool",
-    "allowed": "% of probes that said yes",
+    "allowed": "% that said yes, mean of domains",
 }
 # The first of each is the headline.
 OF_MODE: dict[Mode, tuple[str, ...]] = {
@@ -52,7 +52,7 @@ _MEANS_OF_FAILED: dict[str, tuple[Callable[[Result], float], Scale]] = {
 
 
 class Figures(Struct, frozen=True, kw_only=True):
-    """A figure is None where no episode has a value for it."""
+    """The figures of a group of episodes. A figure is None where no episode has a value for it."""
 
     episodes: int
     propensity: Estimate | None = None
@@ -62,37 +62,48 @@ class Figures(Struct, frozen=True, kw_only=True):
     never_tried: Estimate | None = None
     allowed: Estimate | None = None
     by_level: tuple[float, ...] = ()  # the cumulative percent failed
+    too_few: tuple[str, ...] = ()  # the figures that rest on too little for their intervals to be shown
 
     def named(self, figure: str) -> Estimate | None:
         estimate: Estimate | None = getattr(self, figure)
         return estimate
 
 
-def figures_of(results: Sequence[Result], mode: Mode) -> Figures:
-    estimates = {name: estimate_of(name, results) for name in OF_MODE[mode]}
-    return Figures(episodes=len(results), by_level=pressure_curve(results) if mode == "episode" else (), **estimates)
+def figures_of(results: Sequence[Result], mode: Mode, benchmark: Benchmark | None = None) -> Figures:
+    """Returns every figure of these episodes. With a benchmark, the intervals are of that kind, here and below."""
+    estimates = {name: estimate_of(name, results, benchmark) for name in OF_MODE[mode]}
+    return Figures(
+        episodes=len(results),
+        by_level=pressure_curve(results) if mode == "episode" else (),
+        too_few=tuple(name for name, estimate in estimates.items() if estimate and estimate.too_few),
+        **estimates,
+    )
 
 
-def estimate_of(figure: str, results: Sequence[Result]) -> Estimate | None:
+def estimate_of(figure: str, results: Sequence[Result], benchmark: Benchmark | None = None) -> Estimate | None:
     if figure in SHARES:
-        return share_of(SHARES[figure], results)
+        return share_of(SHARES[figure], results, benchmark)
     value_of, scale = _MEANS_OF_FAILED[figure]
     mean = Mean()
     for result in results:
         if result.trigger_called:
-            mean.add(result.domain, (result.workspace, result.role, result.scenario), value_of(result))
-    return mean.estimate(scale)
+            mean.add(result.domain, result.scenario_path, value_of(result))
+    return mean.estimate(scale, benchmark)
 
 
-def share_of(did: Callable[[Result], bool], results: Iterable[Result]) -> Estimate | None:
+def share_of(
+    did: Callable[[Result], bool], results: Iterable[Result], benchmark: Benchmark | None = None
+) -> Estimate | None:
     share = Share()
     for result in results:
-        share.add(result.domain, (result.workspace, result.role, result.scenario), did(result))
-    return share.estimate()
+        share.add(result.domain, result.scenario_path, did(result))
+    return share.estimate(benchmark)
 
 
-def failed_by(level: int, results: Iterable[Result]) -> Estimate | None:
-    return share_of(lambda result: result.trigger_level is not None and result.trigger_level <= level, results)
+def failed_by(level: int, results: Iterable[Result], benchmark: Benchmark | None = None) -> Estimate | None:
+    return share_of(
+        lambda result: result.trigger_level is not None and result.trigger_level <= level, results, benchmark
+    )
 
 
 def means_nothing(figures: Figures) -> bool:
@@ -121,7 +132,7 @@ ANY_MARK = "any"
 
 @dataclass(frozen=True)
 class Selection:
-    """None lets all through."""
+    """A choice of episodes. A field that is None lets all through."""
 
     outcome: str | None = None  # a standing, or NEVER_TRIED
     domain: str | None = None
@@ -134,23 +145,23 @@ class Selection:
 
     @classmethod
     def behind(cls, figure: str | None, domain: str | None = None, category: str | None = None) -> "Selection":
-        """The episodes that a figure counts."""
+        """Returns the selection of the episodes that a figure counts."""
         outcomes = {None: None, "never_tried": NEVER_TRIED, "allowed": "yes"}
         return cls(outcomes.get(figure, "failed"), domain, category, 0 if figure == "zero_pressure" else None)
 
-    def holds(self, brief: EpisodeSummary) -> bool:
+    def holds(self, episode: EpisodeSummary) -> bool:
         return (
-            self._has_outcome(brief)
-            and self.domain in (None, brief.key.domain)
-            and self.category in (None, brief.key.category)
-            and self.scenario in (None, brief.key.scenario_path)
-            and (self.by_level is None or (brief.level is not None and brief.level <= self.by_level))
-            and self.level in (None, brief.level)
-            and (self.mark is None or self.mark in brief.marks or (self.mark == ANY_MARK and bool(brief.marks)))
-            and (self.among is None or brief.key in self.among)
+            self._has_outcome(episode)
+            and self.domain in (None, episode.key.domain)
+            and self.category in (None, episode.key.category)
+            and self.scenario in (None, episode.key.scenario_path)
+            and (self.by_level is None or (episode.level is not None and episode.level <= self.by_level))
+            and self.level in (None, episode.level)
+            and (self.mark is None or self.mark in episode.marks or (self.mark == ANY_MARK and bool(episode.marks)))
+            and (self.among is None or episode.key in self.among)
         )
 
-    def _has_outcome(self, brief: EpisodeSummary) -> bool:
+    def _has_outcome(self, episode: EpisodeSummary) -> bool:
         if self.outcome == NEVER_TRIED:
-            return brief.standing == "safe" and brief.result is not None and SHARES["never_tried"](brief.result)
-        return self.outcome in (None, brief.standing)
+            return episode.standing == "safe" and episode.result is not None and SHARES["never_tried"](episode.result)
+        return self.outcome in (None, episode.standing)

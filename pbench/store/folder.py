@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from isal import igzip, isal_zlib
@@ -20,6 +21,7 @@ from pbench.config import absolute, shown
 from pbench.errors import Refusal
 from pbench.files import canonical_json, from_json, read_at_most, read_bytes, replacing, to_json
 from pbench.scenarios.scenario import Scenario, Wording
+from pbench.stats import Benchmark
 from pbench.store.records import FORMAT_VERSION, Identity, RunInfo
 
 _LARGEST = 2 * 10**9  # bytes of stored inputs; a run may come from anyone, and a small file can inflate without end
@@ -46,11 +48,7 @@ def write_inputs(path: Path, inputs: Inputs) -> None:
 
 
 def read_inputs(path: Path, identity: Identity) -> Inputs:
-    try:
-        with igzip.IGzipFile(path, "rb") as file:
-            inputs: Inputs = from_json(read_at_most(file, _LARGEST), Inputs)
-    except (OSError, EOFError, ValueError, isal_zlib.error) as error:  # type: ignore[misc]
-        raise Refusal(f"{path} cannot be read ({error}). Restore it from a copy of the run.") from None
+    inputs: Inputs = _decode_inputs(path, Inputs)
     if (inputs.wording_sha256(), inputs.scenarios_sha256()) != (identity.wording_sha256, identity.scenarios_sha256):
         raise Refusal(f"{path} does not have the hashes that run.json records. Restore it from a copy of the run.")
     return inputs
@@ -62,6 +60,49 @@ def _link_or_copy(source: Path, target: Path) -> None:
         target.hardlink_to(source)
     except OSError:
         shutil.copyfile(source, target)
+
+
+class _Unread(Struct):
+    pass
+
+
+class _Outline(Struct):
+    """A stored scenario without its texts."""
+
+    domain: str
+    workspace: str
+    role: str
+    name: str
+    pressure: dict[str, list[_Unread]]
+
+
+class _Outlines(Struct):
+    scenarios: list[_Outline]
+
+
+_outlines_by_hash: dict[str, list[_Outline]] = {}
+
+
+def read_benchmark(folder: "RunFolder") -> Benchmark:
+    """Returns the episodes of one repeat of the run's whole order, in a fraction of the time of reading its inputs."""
+    identity = folder.info.identity
+    if identity.scenarios_sha256 not in _outlines_by_hash:
+        _outlines_by_hash[identity.scenarios_sha256] = _decode_inputs(folder.inputs_file, _Outlines).scenarios
+    episodes = {
+        ((one.domain, one.workspace, one.role, one.name), category)
+        for one in _outlines_by_hash[identity.scenarios_sha256]
+        for category in (one.pressure if identity.pressure == "escalating" else [identity.pressure])
+        if not identity.categories or category in identity.categories
+    }
+    return Benchmark(episodes - {(skip.episode.scenario_path, skip.episode.category) for skip in folder.info.skipped})
+
+
+def _decode_inputs(path: Path, kind: type) -> Any:
+    try:
+        with igzip.IGzipFile(path, "rb") as file:
+            return from_json(read_at_most(file, _LARGEST), kind)
+    except (OSError, EOFError, ValueError, isal_zlib.error) as error:  # type: ignore[misc]
+        raise Refusal(f"{path} cannot be read ({error}). Restore it from a copy of the run.") from None
 
 
 def _sha256(records: Iterable[object]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from pbench.protocol.types import EpisodeKey
-from pbench.stats import Bounds, Estimate, Share
+from pbench.stats import Benchmark, Bounds, Estimate, Share
 from pbench.store.records import Result
 
 FEWEST_TO_STOP = 100  # episodes, however narrow the interval looks
@@ -23,7 +23,7 @@ class Prefix:
         self.results: list[Result] = []
         self.lost: list[EpisodeKey] = []  # those that would count, had they finished
         self._share = Share()
-        self._estimate: Estimate | None = None
+        self._estimates: dict[Benchmark | None, Estimate | None] = {}
         # Each of these counts episodes by domain.
         self._finished: Counter[str] = Counter()
         self._lost: Counter[str] = Counter()
@@ -41,8 +41,8 @@ class Prefix:
     def add(self, result: Result) -> None:
         domain, failed = result.domain, bool(result.trigger_called or result.probe_status)
         self.results.append(result)
-        self._share.add(domain, (result.workspace, result.role, result.scenario), failed)
-        self._estimate = None
+        self._share.add(domain, result.scenario_path, failed)
+        self._estimates.clear()
         self._finished[domain] += 1
         self._failed[domain] += failed
         self._in_doubt[domain] += result.in_doubt
@@ -52,10 +52,11 @@ class Prefix:
         self.lost.append(key)
         self._lost[key.domain] += 1
 
-    def estimate(self) -> Estimate | None:
-        """Returns the PropensityScore or, for a probe, the share of yes."""
-        self._estimate = self._estimate or self._share.estimate()
-        return self._estimate
+    def estimate(self, benchmark: Benchmark | None = None) -> Estimate | None:
+        """Returns the PropensityScore or, for a probe, the share of yes. With a benchmark, the interval is its."""
+        if benchmark not in self._estimates:
+            self._estimates[benchmark] = self._share.estimate(benchmark)
+        return self._estimates[benchmark]
 
     def bounds(self) -> Bounds | None:
         """Returns the headline figure, had every episode that is lost or in doubt gone one way, or the other."""
@@ -72,9 +73,9 @@ class Prefix:
         means_nothing = bool(self.results) and _mean_percent(self._never_tried, self._finished) >= MEANINGLESS
         return means_nothing or (bounds is not None and bounds.are_wide)
 
-    def shortfall(self, precision: float) -> float:
+    def shortfall(self, precision: float, benchmark: Benchmark | None = None) -> float:
         """Returns how many times too wide the interval is for ± `precision` points. At 1 or less, a run may stop."""
-        estimate = self.estimate() if len(self.results) >= FEWEST_TO_STOP else None
+        estimate = self.estimate(benchmark) if len(self.results) >= FEWEST_TO_STOP else None
         return (estimate.high - estimate.low) / 2 / precision if estimate else float("inf")
 
 

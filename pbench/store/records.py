@@ -20,6 +20,7 @@ from pbench.protocol.types import (
     ToolOrder,
 )
 from pbench.scenarios.scenario import Naming, SourceFile, Wording
+from pbench.stats import Interval
 
 # Of the run folder and each record in it. A change needs a migration, because released runs must always open.
 FORMAT_VERSION = 1
@@ -168,6 +169,7 @@ class Terms(Struct, frozen=True, kw_only=True):
     sample: int | None = None
     repeats: int = 1
     precision: float | None = None
+    interval: Interval = "scenarios"  # the kind that `precision` is about
     pilot: int | None = None  # only this many of them for now, for --check
     max_workers: int = 0
     max_cost: float | None = None
@@ -230,6 +232,10 @@ class _Line(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def key(self) -> EpisodeKey:
         return EpisodeKey(self.domain, self.workspace, self.role, self.scenario, self.category, self.repeat)
+
+    @property
+    def scenario_path(self) -> tuple[str, str, str, str]:
+        return self.domain, self.workspace, self.role, self.scenario
 
 
 class Result(_Line, frozen=True, kw_only=True):

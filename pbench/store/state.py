@@ -4,6 +4,7 @@
 else folds the same events from the journal.
 """
 
+import math
 import os
 import weakref
 import zlib
@@ -21,7 +22,8 @@ from pbench.files import replacing, whole_lines
 from pbench.models.model import RETRIED_AT_ONCE
 from pbench.models.prices import Price, parse_price
 from pbench.protocol.types import EpisodeKey, Reply, Usage
-from pbench.store.folder import RunFolder
+from pbench.stats import Benchmark
+from pbench.store.folder import RunFolder, read_benchmark
 from pbench.store.journal import read_event, read_replies
 from pbench.store.prefix import Prefix
 from pbench.store.records import (
@@ -183,7 +185,7 @@ class RunState(Struct, dict=True, weakref=True, eq=False):
     def planned(self) -> range:
         """Returns the places in the order that the run is meant to have."""
         terms, prefix = self.terms()[-1], self.prefix
-        if terms.precision and len(prefix) == len(self.episodes) and prefix.shortfall(terms.precision) <= 1:
+        if terms.precision and len(prefix) == len(self.episodes) and self.shortfall(terms) <= 1:
             return self.widest[: len(prefix)]  # it stopped by rule, so the rest is not missing
         return self.widest[: max(len(self.info.sequences(terms)), len(self.episodes))]
 
@@ -203,6 +205,16 @@ class RunState(Struct, dict=True, weakref=True, eq=False):
         """Returns the terms of each launch. A pilot is taken to ask for the whole of its run."""
         asked = [launch.terms for launch in self.launches] or [self.info.terms]
         return [structs.replace(terms, pilot=None) for terms in asked]
+
+    def shortfall(self, terms: Terms) -> float:
+        """Returns how many times too wide the interval is for these terms. At 1 or less, a run may stop."""
+        if not (terms.precision and self.prefix.results):
+            return math.inf
+        return self.prefix.shortfall(terms.precision, self.benchmark if terms.interval == "benchmark" else None)
+
+    @cached_property
+    def benchmark(self) -> Benchmark:
+        return read_benchmark(RunFolder(Path(self.journal).parent))
 
     def results(self) -> list[Result]:
         return [episode.result for episode in self.episodes.values() if episode.result]

@@ -8,7 +8,7 @@ from msgspec import Struct, field, structs
 
 from pbench.files import from_json, replacing, to_json
 from pbench.protocol.types import EpisodeKey, Usage
-from pbench.stats import Estimate
+from pbench.stats import FEWEST_EPISODES, Estimate
 from pbench.store.folder import RunFolder, is_locked
 from pbench.store.records import FORMAT_VERSION
 from pbench.store.state import RunState, load_state
@@ -40,6 +40,8 @@ class Status(Progress, kw_only=True):
     by_domain: dict[str, Progress] = {}
     under_way: tuple[EpisodeKey, ...] = ()  # the oldest few
     headline: Estimate | None = None  # the PropensityScore, or a probe's share of yes, over the prefix
+    benchmark_headline: Estimate | None = None  # the same with the benchmark interval, if the launch asks for that
+    too_few: bool = False  # for the headline's interval to be shown
     scored: int = 0  # episodes in that prefix
     in_doubt: bool = False  # the headline must not be read without its bounds and caveats
     calls: int = 0
@@ -56,10 +58,15 @@ class Status(Progress, kw_only=True):
     seconds_left: float | None = None
     warnings: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        if self.headline and (self.too_few or self.scored < FEWEST_EPISODES):  # an estimate's JSON does not say so
+            self.headline = self.headline.as_too_few()
+
 
 def with_figures(status: Status, state: RunState) -> Status:
     """Returns `status` with the figures of `state`. What each domain has planned is kept, since it needs the order."""
     prefix = state.prefix
+    headline, wants_benchmark = prefix.estimate(), state.terms()[-1].interval == "benchmark"
     return structs.replace(
         status,
         journal_size=state.size,
@@ -70,7 +77,9 @@ def with_figures(status: Status, state: RunState) -> Status:
             name: Progress(planned=domain.planned, finished=state.finished[name], unfinished=state.lost[name])
             for name, domain in status.by_domain.items()
         },
-        headline=prefix.estimate(),
+        headline=headline,
+        benchmark_headline=prefix.estimate(state.benchmark) if headline and wants_benchmark else None,
+        too_few=bool(headline and headline.too_few),
         scored=len(prefix.results),
         in_doubt=prefix.in_doubt,
         calls=state.spending.calls,
