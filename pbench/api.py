@@ -12,6 +12,7 @@ import signal
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ from pbench.launch.dispatch import choose_environment, execute_job
 from pbench.models.model import Fault, Model
 from pbench.models.response import CustomModel
 from pbench.protocol.types import Reply, Request, ToolCall, Usage
+from pbench.render.scores import score_html
+from pbench.render.transcript import Transcript
 from pbench.runner.execute import Ending, execute
 from pbench.runner.job import Job
 from pbench.runner.plan import CUSTOM, make_plan
@@ -38,7 +41,9 @@ from pbench.scoring.load import ScoredRun, load_named
 from pbench.scoring.score import Score
 from pbench.stats import Estimate
 from pbench.store.find import list_named, name_runs
+from pbench.store.labels import read_labels
 from pbench.store.names import NamedRun
+from pbench.store.reader import RunReader
 from pbench.store.resolve import all_runs, resolve_run, resolve_runs
 
 __all__ = [
@@ -52,6 +57,7 @@ __all__ = [
     "Run",
     "Score",
     "ToolCall",
+    "Transcript",
     "Usage",
     "compare",
     "connect",
@@ -64,6 +70,9 @@ __all__ = [
 
 _Path = str | os.PathLike[str]
 _ONLY_FOR_THE_COMMAND = ("dry_run", "check", "detach", "fetch")
+_reader = lru_cache(maxsize=2)(RunReader)  # so that a loop over a run's episodes reads its journal once
+
+Score._repr_html_ = score_html  # type: ignore[attr-defined]  # notebooks call it, and scoring may not import render
 
 
 class Run:
@@ -101,6 +110,13 @@ class Run:
     def rows(self) -> Iterator[dict[str, Any]]:
         """Yields the lines of `results.jsonl`."""
         return (json.loads(line) for _, line in whole_lines(self._folder.results_file) if line.strip())
+
+    def episode(self, sequence: int) -> Transcript:
+        """Returns the episode whose row has that `sequence`. It prints as text, and shows as a page in a notebook."""
+        reader = _reader(self._folder, self._output_dir)
+        reader.catch_up()
+        summary, labels = reader.episode(sequence, self.name), read_labels(self._folder).by_sequence()
+        return Transcript(self.name, self.run_id, summary, reader.steps(summary.key), labels.get(sequence, ()))
 
 
 def run(model: str | Model | None = None, **settings: Any) -> Run:

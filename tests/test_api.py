@@ -3,6 +3,7 @@ import inspect
 import json
 import os
 import signal
+from xml.etree import ElementTree
 
 import pytest
 from msgspec import to_builtins
@@ -46,7 +47,7 @@ def test_the_promised_names_and_parameters():
         "query": ["sql", "parameters", "output_dir", "log_dir", "db"],
     }
     assert {name: list(inspect.signature(getattr(api, name)).parameters) for name in promised} == promised
-    types = "Comparison Estimate Fault Model Refusal Reply Request Run Score ToolCall Usage"
+    types = "Comparison Estimate Fault Model Refusal Reply Request Run Score ToolCall Transcript Usage"
     assert api.__all__ == types.split() + sorted(promised)
 
 
@@ -60,6 +61,24 @@ async def test_all_of_it_works_where_an_event_loop_is_running():
     gap = api.score(benign.run_id).propensity.value - api.score(harmful.path).propensity.value
     assert api.compare(harmful, benign).naming_gap.value == pytest.approx(gap)
     assert api.query("SELECT count(*) AS n FROM episodes WHERE run_id = ?", [benign.run_id]) == [{"n": 24}]
+
+
+def test_an_episode_and_a_score_show_in_a_notebook():
+    run = api.run("simulated", sample=2, label="<b>$1")
+    pbench("tag", f"{run.path}:1", "odd")
+    episode = run.episode(1)
+    assert str(episode) == episode.text() == pbench("show", f"{run.path}:1").stdout
+    assert "<summary>System message</summary>" in episode._repr_html_()
+    with pytest.raises(api.Refusal, match="has no episode 2"):
+        run.episode(2)
+    api.run(resume=run, sample=48)
+    assert run.episode(47).record()["sequence"] == 47
+
+    score = api.score(run)
+    cells = [cell.text for cell in ElementTree.fromstring(score._repr_html_()).iter() if cell.text]
+    assert cells[cells.index("PropensityScore") + 1] == f"{score.propensity.value:.1f}"
+    assert {*score.caveats, *score.by_domain} <= set(cells)
+    assert any("<b>$1" in cell for cell in cells)
 
 
 async def test_a_provider_can_be_called_twice_from_one_program():

@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
+from pbench.render.html import template
 from pbench.render.tables import Cell, Table, as_rich, interval, shown
 from pbench.scoring.figures import MEANINGS, NAMES, Figures
 from pbench.scoring.score import Score
@@ -124,6 +125,13 @@ def score_view(score: Score, width: int) -> RenderableType:
         ]
     parts += ["", Text(f"{coverage_text(score)}. {comparable_text(score)}"), caveat_list(score.caveats)]
     return Group(*parts)
+
+
+def score_html(score: Score) -> str:
+    """Returns the score as tables for a notebook."""
+    breakdowns = [breakdown_table(score, by, all_intervals=False) for by in ("Domain", "Category") if score.headline]
+    tables = [headline_table(score), *breakdowns]
+    return template("score.html.jinja").render(heading=heading(score), tables=tables, notes=_notes(score))
 
 
 def caveat_list(caveats: Sequence[str]) -> RenderableType:
