@@ -46,7 +46,7 @@ def ask(sql):
 
 
 @pytest.mark.timeout(7200)
-@pytest.mark.parametrize(("data", "episodes"), [("starter", 3), ("official", 1)])
+@pytest.mark.parametrize(("data", "episodes"), [("starter", 3), ("official", 2)])
 def test_a_run_is_interrupted_resumed_scored_verified_and_queried(image, request, data, episodes):
     flags = ["--sample", episodes, "--input-dir", "starter"]
     if data == "official":
@@ -61,7 +61,7 @@ def test_a_run_is_interrupted_resumed_scored_verified_and_queried(image, request
     [run] = all_runs()
     paid_for = run.journal_file.read_bytes()
     assert has_a_reply()
-    assert len(lines(run.results_file)) < episodes or episodes == 1  # one reply may be a whole episode
+    assert len(lines(run.results_file)) < episodes
 
     with make_run(*flags) as second:
         print(second.communicate()[0])
