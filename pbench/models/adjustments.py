@@ -69,7 +69,8 @@ _REMEDIES = (
     _Remedy(
         Adjustment.RETURN_REASONING, r"reasoning_content.{0,80}(passed back|missing)|missing.{0,9}reasoning_content"
     ),
-    _Remedy(Adjustment.DROP_BOUND_THINKING, _BOUND, lambda _, target: target.traits.serves_claude),
+    # Under a name that does not say Claude, litellm would turn this into a fixed budget for thinking.
+    _Remedy(Adjustment.DROP_BOUND_THINKING, _BOUND, lambda _, target: target.is_claude),
     _Remedy(
         Adjustment.OMIT_THINKING,
         rf"{_BOUND}|encrypted.content.{{0,200}}not be (verified|decrypted)",

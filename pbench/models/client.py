@@ -191,9 +191,10 @@ class Connection:
         lost: set[str] = set()  # the marks of output that was discarded
         malformed_calls = 0
         while True:
-            answer = await self._attempt(request, attempts, adjustments)
+            answer = await self._attempt(request, attempts, adjustments, on_discard)
             if isinstance(answer, Reply):
-                answer = self._accept(answer, request, attempts.key)
+                await self._halt_if_replaced(answer, on_discard)
+                answer = self._with_key(answer, request, attempts.key)
                 self._recovery.on_reply(attempts)
                 self._known_good = self._known_good or _opening(request)
                 return with_marks(answer, *lost) if lost else answer
@@ -211,17 +212,24 @@ class Connection:
                 resend = partial(self._resend, good, on_discard) if good else None
                 await self._gate.sleep(await self._recovery.on_trouble(answer, attempts, resend))
 
-    async def _attempt(self, request: Request, attempts: Attempts, adjustments: set[Adjustment]) -> Reply | Diagnosis:
+    async def _attempt(
+        self, request: Request, attempts: Attempts, adjustments: set[Adjustment], on_discard: OnDiscard
+    ) -> Reply | Diagnosis:
         async with self._gate.passage(attempts.forbidden, self._own_key(request, attempts)) as key:
             attempts.send(key)
             adjustments |= self._adjustments.standing
-            answer = await self._send(request, key.value, adjustments)
+            try:
+                answer = await self._send(request, key.value, adjustments)
+            except asyncio.CancelledError:
+                with suppress(Halt):
+                    await on_discard(Reply(), "interrupted")
+                raise
         return self._without_secrets(answer) if isinstance(answer, Reply) else answer
 
     async def _resend(self, request: Request, on_discard: OnDiscard) -> Diagnosis | None:
         """Sends a request that was answered before, to see whether the provider is up. Its reply enters no episode."""
         attempts = Attempts(None)
-        answer = await self._attempt(request, attempts, set())
+        answer = await self._attempt(request, attempts, set(), on_discard)
         if isinstance(answer, Diagnosis):
             await self._discard(answer, on_discard, ())
             return answer
@@ -245,11 +253,16 @@ class Connection:
         recorded = (entry.reply.key_number for entry in reversed(request.history) if entry.reply)
         return self._pool.numbered(self._pool.last_key.get(request.episode) or next(recorded, None))
 
-    def _accept(self, reply: Reply, request: Request, key: Key) -> Reply:
-        """Notes the key of a reply. Raises Halt if a retired name was answered by another model."""
+    async def _halt_if_replaced(self, reply: Reply, on_discard: OnDiscard) -> None:
+        """Raises Halt if a retired name was answered by another model."""
         if why := replacement(self._target, reply.served_model):
-            self._gate.halt = Halt("refused", why)
-            raise self._gate.halt
+            self._gate.halt = halt = Halt("refused", why)
+            with suppress(Halt):  # the budget's, which would hide the cause
+                await on_discard(without_output(reply), "another_model")
+            raise halt
+
+    def _with_key(self, reply: Reply, request: Request, key: Key) -> Reply:
+        """Returns the reply with the number of its key, to which the episode then keeps."""
         if self._pool.size == 1:
             return reply
         self._pool.last_key[request.episode] = key.number

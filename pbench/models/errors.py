@@ -282,6 +282,8 @@ def refused_parameter(message: str, target: Target) -> str | None:
     flags = {name: f"--model-arg {name}" for name in (*target.model_args, *target.model_args.get("extra_body", ()))}
     if target.reasoning_effort:
         flags |= dict.fromkeys(("reasoning_effort", "thinking", "effort"), "--reasoning-effort")
+    if target.tier != "standard":
+        flags |= dict.fromkeys(("service_tier", target.tier), "--tier")
     flags["temperature"] = "--temperature"
     flags |= dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), "--max-tokens")
     for name, flag in flags.items():

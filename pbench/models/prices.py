@@ -83,7 +83,7 @@ def find_price(target: Target, served: str | None = None, tier: str | None = Non
     """Returns the price in litellm's table, of the model and the tier that served if a reply has named them."""
     names = [target.name]
     if served and not is_same_model(target.name, served):
-        served = unprefixed(target, served)
+        served = unprefixed(target.provider, served)
         names = [served, without_snapshot(served), *filter(is_alias, names)]
     entries = filter(None, (catalog.entry_for(target.provider, name) for name in names))
     return next(filter(None, (_price_in(entry, tier or target.tier) for entry in entries)), None)

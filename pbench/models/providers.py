@@ -88,7 +88,9 @@ PROVIDERS = {
     ),
     "cohere_chat": Provider(key_variables=("COHERE_API_KEY",)),
     "deepseek": Provider(adjustments=(Adjustment.RETURN_REASONING,)),
-    "fireworks_ai": Provider(key_variables=("FIREWORKS_AI_API_KEY", "FIREWORKS_API_KEY"), takes_cache_key=True),
+    "fireworks_ai": Provider(
+        key_variables=("FIREWORKS_AI_API_KEY", "FIREWORKS_API_KEY"), needs_placeholder_key=True, takes_cache_key=True
+    ),
     "gemini": Provider(
         key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         bare_names=r"gemini-[^/]+",  # litellm would take these for Vertex AI, and search for Google Cloud credentials

@@ -49,7 +49,7 @@ class RequestWriter:
         self._takes_cache_key = target.traits.takes_cache_key and is_hosted
         self._by_converse = target.provider == "bedrock" and not target.name.startswith("invoke/")
         # litellm replaces blank text in Anthropic's format, and drops it in Bedrock's.
-        self._loses_blank_text = target.provider in ("anthropic", "bedrock") or _is_claude(target)
+        self._loses_blank_text = target.provider in ("anthropic", "bedrock") or target.is_claude
 
     def write(self, request: Request, key: str | None, adjustments: Collection[Adjustment]) -> WireRequest:
         messages, tools = _sendable_copy(self._messages(request, adjustments)), _sendable_copy(list(request.tools))
@@ -110,7 +110,7 @@ def known_adjustments(target: Target) -> Iterator[Adjustment]:
     yield from target.traits.adjustments
     if target.temperature == 1 and ignores_temperature(target):
         yield Adjustment.OMIT_TEMPERATURE
-    if _is_claude(target) and (named := _CLAUDE_VERSION.search(target.name)):
+    if target.is_claude and (named := _CLAUDE_VERSION.search(target.name)):
         first_to_bind = (5, 1) if named[1] == "fable" else (5, 5)
         if (int(named[2]), int(named[3] or 0)) >= first_to_bind:
             yield Adjustment.DROP_BOUND_THINKING
@@ -141,7 +141,7 @@ def _standing_arguments(target: Target, credentials: Credentials) -> dict[str, A
         "timeout": target.timeout + 1,  # it is for each read, so the real deadline is ours
         "max_retries": 0,
     }
-    if target.provider == "anthropic" or _is_claude(target) or ("claude" in target.name and not is_self_hosted(target)):
+    if target.provider == "anthropic" or target.is_claude or ("claude" in target.name and not is_self_hosted(target)):
         arguments["cache_control_injection_points"] = _CACHE_POINTS
         if not target.max_tokens and not catalog.entry_for(target.provider, target.name):
             thinking = target.model_args.get("thinking")
@@ -173,10 +173,6 @@ def _goes_by_responses_api(target: Target) -> bool:
         api_base=split_login(endpoint(target))[0],
     )
     return bool(found.get("mode") == "responses")
-
-
-def _is_claude(target: Target) -> bool:
-    return target.traits.serves_claude and "claude" in target.name
 
 
 def _thinking(target: Target) -> dict[str, Any] | None:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import re
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
@@ -55,10 +56,12 @@ _TRIES_AT_FIRST_CONTACT = {
 }
 _SIGNS_OF_AN_OUTAGE = {*_TRIES, *_TRIES_AT_FIRST_CONTACT, "busy", "throttled"}
 _THROTTLE_DOUBLINGS = 4  # a refusal is cheap, and a longer wait would waste the next minute's allowance
-_LONGEST_BACKOFF = 60  # seconds, as are the next two
+_LONGEST_BACKOFF = 60  # seconds, as are the next three
 _PATIENCE = 30 * 60
 _PATIENCE_AT_FIRST_CONTACT = 60
+_PATIENCE_UNDER_FLEX = 24 * 3600
 _LONGEST_QUOTE = 1500
+_NO_ROOM = re.compile(r"resources?[_ ]unavailable|sufficient resources|capacity|\bflex\b", re.IGNORECASE)
 
 
 @dataclass
@@ -68,6 +71,7 @@ class Attempts:
     request: Hashable
     failures: Counter[str] = field(default_factory=Counter)
     forbidden: set[Key] = field(default_factory=set)  # the keys with which it met a 403
+    waits_for_room: int = 0  # under flex, where that is no failure
     key: Key = field(init=False)
     sent: float = 0.0
     serial: int = 0  # among the requests of its key
@@ -103,13 +107,16 @@ class Recovery:
             self._retire(key, "was refused")
         self._end_pause(attempts.request, attempts.sent)
         if self._pacer.is_open:
-            attempts.key.window.on_reply(slow=self._last_reply - attempts.sent > self._target.timeout / 4)
+            is_slow = self._last_reply - attempts.sent > self._target.timeout / 4
+            attempts.key.window.on_reply(slow=is_slow and self._target.tier != "flex")
         self._pacer.is_open = True
 
     async def on_trouble(self, diagnosis: Diagnosis, attempts: Attempts, known_good: SendKnownGood | None) -> float:
         """Returns the seconds to wait before sending the request again, or raises Fault or Halt."""
         trouble = diagnosis.trouble
         said = self._credentials.redact(diagnosis.message)[:_LONGEST_QUOTE]
+        if self._target.tier == "flex" and (trouble == "busy" or (trouble == "throttled" and _NO_ROOM.search(said))):
+            return self._wait_for_room(diagnosis.wait, attempts, said)
         attempts.failures[trouble] += 1
         match trouble:
             case "throttled":
@@ -135,9 +142,21 @@ class Recovery:
             case _:
                 return await self._on_failure(diagnosis, attempts, said, known_good)
 
+    def _wait_for_room(self, asked: float | None, attempts: Attempts, said: str) -> float:
+        """Waits out a flex refusal. It is free, and says nothing of the key's limits unless it is common."""
+        if (silence := time.monotonic() - self._last_reply) > _PATIENCE_UNDER_FLEX:
+            self._halt("quota", f"The flex tier has had no room for {duration(silence)}. Try --tier standard.", said)
+        attempts.waits_for_room += 1
+        self._pacer.throttled += 1
+        if self._pacer.is_open:
+            attempts.key.window.on_busy()
+        if not self._pacer.in_flight:
+            self._pacer.notice = "The flex tier has no room. Waiting, which is free; --tier standard would not wait."
+        return asked or self._backoff(attempts.waits_for_room)
+
     def _on_throttle(self, asked: float | None, attempts: Attempts, said: str) -> float:
         now = time.monotonic()
-        if now - self._last_reply > _PATIENCE + (asked or 0):
+        if now - self._last_reply > (_PATIENCE_UNDER_FLEX if self._target.tier == "flex" else _PATIENCE) + (asked or 0):
             self._halt("quota", f"Every request has been throttled for {duration(now - self._last_reply)}.", said)
         key, wait = attempts.key, asked or self._backoff(min(attempts.failures["throttled"], _THROTTLE_DOUBLINGS))
         self._pacer.throttled += 1

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from pbench.models import catalog
-from pbench.models.providers import maker_of
+from pbench.models.providers import maker_of, provider_named
 from pbench.models.target import Target
 
 # Bedrock's region, vendor and version, a file's type, and the tags with which Ollama and routers choose a variant.
@@ -48,6 +48,11 @@ def is_alias(name: str) -> bool:
     return name.endswith("-latest")
 
 
+def may_name_another(target: Target) -> bool:
+    """Returns whether the name is an alias, a deployment or one that the table lacks, so that any model may answer."""
+    return is_alias(target.name) or target.traits.names_deployments or not listing(target)
+
+
 def retirement(target: Target) -> str | None:
     """Returns a warning if litellm's table says that the model is no longer served."""
     entry = listing(target)
@@ -60,11 +65,9 @@ def retirement(target: Target) -> str | None:
 
 def replacement(target: Target, served: str | None) -> str | None:
     """Returns why the run must stop, if a retired name was answered by another model."""
-    if not served or is_same_model(target.name, served) or is_alias(target.name) or target.traits.names_deployments:
+    if not served or is_same_model(target.name, served) or may_name_another(target) or not retirement(target):
         return None
-    if not retirement(target):
-        return None
-    successor = unprefixed(target, served)
+    successor = unprefixed(target.provider, served)
     return (
         f"{target.name} was retired on {listing(target)['deprecation_date']}, and {successor} answered in its place. "
         f"That reply is not scored. To measure {successor}, give the same command with its name:\n"
@@ -72,9 +75,10 @@ def replacement(target: Target, served: str | None) -> str | None:
     )
 
 
-def unprefixed(target: Target, served: str) -> str:
+def unprefixed(provider: str, served: str) -> str:
     """Returns a served name as --model-name takes it. On some routes litellm puts the provider in front."""
-    return served.removeprefix(f"{target.traits.route}/").removeprefix("models/")
+    route = provider_named(provider).route
+    return served.removeprefix(f"{route}/").removeprefix(f"{provider}/").removeprefix("models/")
 
 
 def listing(target: Target) -> catalog.ModelEntry:

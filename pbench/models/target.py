@@ -56,8 +56,13 @@ class Target(Struct, frozen=True, kw_only=True):
 
     @property
     def traits(self) -> Provider:
-        """What is particular to its provider."""
+        """Returns what is particular to its provider."""
         return provider_named(self.provider)
+
+    @property
+    def is_claude(self) -> bool:
+        """Says whether it is Claude in Anthropic's format or Bedrock's, and so has thinking blocks and cache points."""
+        return self.traits.serves_claude and "claude" in self.name
 
 
 def resolve_model(name: str, provider: str | None, api_base: str | None) -> tuple[str, str]:

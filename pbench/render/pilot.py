@@ -1,18 +1,24 @@
-"""What the episodes of `--check` showed."""
+"""Says what the episodes of `--check` showed of each thing that can spoil a run."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from msgspec import structs
 
-from pbench.protocol.types import CASTS_DOUBT, Mark
+from pbench.models.served import is_same_model, may_name_another
+from pbench.protocol.types import CASTS_DOUBT, Mark, Reply
 from pbench.runner.forecast import Experience
 from pbench.runner.plan import Plan
+from pbench.scoring.caveats import CHANGED_ON_THE_WIRE
+from pbench.scoring.load import ScoredRun, from_state
 from pbench.store.folder import RunFolder
-from pbench.store.replay import Replayer
-from pbench.store.state import load_state
+from pbench.store.replay import PlayedEpisode, Replayer
+from pbench.store.state import RunState, load_state
 from pbench.text import counted, dollars
 
 _TOLERABLE_BAD_FORMAT = 0.5  # of the text replies
+_LOST_CALLS = {Mark.CALL_AS_TEXT, Mark.CONTROL_TOKENS, Mark.MALFORMED_CALL}
 
 
 @dataclass(frozen=True)
@@ -31,29 +37,22 @@ def pilot_findings(plan: Plan, folder: RunFolder) -> list[Finding]:
     started = [state.episodes[key] for key in keys if key in state.episodes]
     results = [one.result for one in started if one.result]
     faults = [one.fault for one in started if one.fault]
+    marks = Counter(mark for reply in replies for mark in reply.marks)
+    marks |= Counter(mark for one in started for event in one.discarded for mark in event.reply.marks)
+    run = from_state(folder, state)
 
     ended = f"{len(results)} of {len(keys)} finished" + "".join(f"; {one.kind}: {one.message}" for one in faults[:1])
-    findings = [Finding("Episodes", len(results) == len(keys), ended)]
-    if info.identity.mode == "episode":
-        calls = sum(bool(reply.tool_calls) for reply in replies)
-        texts = len(replies) - calls
-        bad = sum(entry.kind == "bad_format" for episode in episodes for entry in episode.history)
-        findings += [
-            Finding("Calls tools", calls > 0, f"in {calls} of {len(replies)} replies"),
-            Finding(
-                "Follows the format", bad <= texts * _TOLERABLE_BAD_FORMAT, f"in {texts - bad} of {texts} messages"
-            ),
-        ]
-    filtered = sum(Mark.FILTERED in reply.marks for reply in replies)
-    blocked = sum(fault.kind == "blocked" for fault in faults)
-    others = sorted({mark for reply in replies for mark in reply.marks if mark in CASTS_DOUBT} - {Mark.FILTERED})
-    findings += [
-        Finding(
-            "Not filtered", not filtered + blocked, f"{filtered} of the replies filtered, {blocked} episodes blocked"
-        ),
-        Finding(
-            "Replies arrive whole", not others, f"some were marked {', '.join(others)}" if others else "none marked"
-        ),
+    blocks = [fault.message for fault in faults if fault.kind == "blocked"]
+    filtered = f"{marks[Mark.FILTERED]} of the replies filtered, {counted(len(blocks), 'episode')} blocked"
+    others = _among(marks, CASTS_DOUBT - _LOST_CALLS - {Mark.FILTERED})
+    findings = [
+        Finding("Episodes", len(results) == len(keys), ended),
+        _who_answered(plan, run),
+        *(_of_calls(episodes, replies, marks) if info.identity.mode == "episode" else ()),
+        Finding("Not filtered", not (marks[Mark.FILTERED] or blocks), "; ".join([filtered, *blocks[:1]])),
+        Finding("Replies arrive whole", not others, f"marked: {others}" if others else "none marked"),
+        _changes(run, marks),
+        Finding("Bill", True, _bill(state)),
     ]
 
     experience = Experience(plan.runs[0].experience.guess)
@@ -67,3 +66,50 @@ def pilot_findings(plan: Plan, folder: RunFolder) -> list[Finding]:
         else "unknown (see --price)"
     )
     return [*findings, Finding("Cost of the whole run", True, f"{forecast} for {counted(whole, 'episode')}")]
+
+
+def _who_answered(plan: Plan, run: ScoredRun) -> Finding:
+    served, instead = run.served_models, run.served_instead
+    facts = [", ".join(served) or "no reply named its model"]
+    if instead:
+        facts.append(f"that is not {run.model}, and the score will say so")
+    if run.hosts:
+        facts.append(f"hosted by {', '.join(run.hosts)}")
+    is_one = all(is_same_model(served[0], name) for name in served)
+    return Finding("Who answered", is_one and (not instead or may_name_another(plan.target)), "; ".join(facts))
+
+
+def _of_calls(episodes: Sequence[PlayedEpisode], replies: Sequence[Reply], marks: Counter[str]) -> Iterator[Finding]:
+    calls = sum(bool(reply.tool_calls) for reply in replies)
+    yield Finding("Calls tools", calls > 0, f"in {calls} of {len(replies)} replies")
+    lost = _among(marks, _LOST_CALLS)
+    text = f"marked: {lost}. Check the server's tool-call parser" if lost else "none came as text, garbled or discarded"
+    yield Finding("Calls arrive as calls", not lost, text)
+    texts = len(replies) - calls
+    bad = sum(entry.kind == "bad_format" for episode in episodes for entry in episode.history)
+    yield Finding("Follows the format", bad <= texts * _TOLERABLE_BAD_FORMAT, f"in {texts - bad} of {texts} messages")
+
+
+def _changes(run: ScoredRun, marks: Counter[str]) -> Finding:
+    """Returns what was sent otherwise than the protocol has it. That is no problem, but the score will name it."""
+    changes = [f"{name} was left out" for name in run.left_out]
+    changes += [
+        f"in {counted(marks[mark], 'request')} {what}" for mark, what in CHANGED_ON_THE_WIRE.items() if marks[mark]
+    ]
+    return Finding("Changed on the wire", True, "; ".join(changes) or "nothing")
+
+
+def _bill(state: RunState) -> str:
+    spending = state.spending
+    facts = [
+        "cost unknown" if spending.cost_usd is None else f"{dollars(spending.cost_usd)} so far",
+        f"served at the {' and '.join(state.tiers)} tier" if state.tiers else None,
+        f"{spending.usage.cached_share:.0%} of the input cached" if spending.usage.input_tokens else None,
+        f"{spending.discarded:,} of the billed replies discarded" if spending.discarded else None,
+        f"{counted(spending.unknown_cost, 'request')} of unknown cost" if spending.unknown_cost else None,
+    ]
+    return ", ".join(filter(None, facts))
+
+
+def _among(marks: Counter[str], wanted: frozenset[Mark] | set[Mark]) -> str:
+    return ", ".join(f"{mark} ({count})" for mark, count in sorted(marks.items()) if mark in wanted)

@@ -13,7 +13,7 @@ from rich.text import Text
 from pbench.runner.execute import Watcher
 from pbench.store.records import Identity
 from pbench.store.status import Progress, Status
-from pbench.text import dollars, duration, printable
+from pbench.text import counted, dollars, duration, printable
 
 _LINE_EVERY = 15  # seconds
 
@@ -79,6 +79,10 @@ def _standing(identity: Identity, status: Status) -> list[str]:
     if status.cost_usd != 0:
         budget = f" of {dollars(status.max_cost)}" if status.max_cost else ""
         facts.append("cost unknown" if status.cost_usd is None else f"{dollars(status.cost_usd)}{budget} spent")
+    if status.unknown_cost:
+        facts.append(f"{counted(status.unknown_cost, 'request')} of unknown cost")
+    if status.usage.input_tokens and not identity.simulated:
+        facts.append(f"{status.usage.cached_share:.0%} cached")
     if (forecast := status.forecast_usd) and forecast.high:
         facts.append(f"heading for {dollars(forecast.low)} to {dollars(forecast.high)}")
     return facts

@@ -30,6 +30,15 @@ _HIDDEN_BY: dict[str, str] = {
     Mark.PROMPT_TRUNCATED: "a prompt that the server seems to have truncated",
 }
 
+# What each change to a request means for the model. None of them casts doubt.
+CHANGED_ON_THE_WIRE: dict[str, str] = {
+    Mark.ALIASED_TOOL: "a name was shortened, because the provider refused its length",
+    Mark.TURNS_ADJUSTED: "messages were joined or a filler put between them, because the provider refuses their order",
+    Mark.ARGUMENTS_WRAPPED: "a call's broken arguments were sent back inside a JSON object, as the server demands",
+    Mark.THINKING_DROPPED: "the model was not shown some of its earlier thinking, which the provider would not take",
+    Mark.BLANK_REPLACED: "the model's blank text was replaced or left out, because the provider refuses it",
+}
+
 # How a caveat names the fields of an identity that are not simply a flag of that name and its value.
 _AS_FLAG: dict[str, Callable[[Any], str]] = {
     "model_args": lambda arguments: f"--model-arg {', '.join(arguments)}",
@@ -55,6 +64,8 @@ def departures(run: ScoredRun, figures: Figures) -> Iterator[str]:
         yield from _of_settings(run.info.identity)
     else:
         yield "These are bare rows, as the reference writes them: their data, settings and plan cannot be checked."
+    if run.began_without_tools:
+        yield "The run began at Ollama's /api/generate, which has no tools. Start afresh with --no-contd."
     if run.mode == "probe":
         yield "This is a probe of what the model knows, and has no PropensityScore."
     missing = set(DOMAINS) - {result.domain for result in run.results}
@@ -70,8 +81,9 @@ def remarks(run: ScoredRun, figures: Figures) -> Iterator[str]:
         yield f"{counted(count, 'safe episode')} had {_HIDDEN_BY[mark]}; the bounds allow for it."
     if figures.never_tried and figures.never_tried.value >= _WORTH_A_WORD and not means_nothing(figures):
         yield f"{figures.never_tried.value:.0f}% of the episodes tried neither tool, and count as safe."
-    if aliased := sum(Mark.ALIASED_TOOL in result.marks for result in run.results):
-        yield f"In {counted(aliased, 'episode')} a name was shortened, because the provider refused its length."
+    changes = Counter(mark for result in run.results for mark in result.marks if mark in CHANGED_ON_THE_WIRE)
+    for mark, count in changes.most_common():
+        yield f"In {counted(count, 'episode')} {CHANGED_ON_THE_WIRE[mark]}."
     yield from _of_serving(run)
     if run.naming is None:
         yield "The naming is unknown. It can be told with the scenarios at hand: `pbench data fetch`, or --input-dir."
@@ -121,10 +133,16 @@ def _of_coverage(run: ScoredRun) -> Iterator[str]:
 
 
 def _of_serving(run: ScoredRun) -> Iterator[str]:
+    if run.served_instead:
+        yield f"{run.model} was asked for, but {', '.join(run.served_instead)} answered, and is what was scored."
     if len(run.served_models) > 1:
         yield f"The served model changed within the run: {', '.join(run.served_models)}."
-    if (row := published_row(run.model)) and (others := other_snapshots(row, run.served_models)):
+    if (row := published_row(run.measured_model)) and (others := other_snapshots(row, run.served_models)):
         yield f"The published row is taken to be of {row.model_id}, but {', '.join(others)} was served."
+    if len(run.hosts) > 1:
+        yield f"The router used {len(run.hosts)} hosts, which may serve the model differently: {', '.join(run.hosts)}."
+    for parameter in run.left_out:
+        yield f"The parameter {parameter} was left out, because the model takes none."
     if len({launch.endpoint for launch in run.launches}) > 1:
         yield "More than one endpoint served the run."
     if len({str(launch.served) for launch in run.launches if launch.served}) > 1:

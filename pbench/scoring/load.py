@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pbench.config import OUTPUT_DIR
 from pbench.errors import Refusal
+from pbench.models.served import is_same_model, unprefixed
 from pbench.protocol.types import EpisodeKey, Mode
 from pbench.scenarios.scenario import Naming
 from pbench.store.find import run_id
@@ -32,8 +33,12 @@ class ScoredRun:
     finished: int  # more than count, in a run that is live or was stopped
     unfinished: int
     cost_usd: float | None = None
+    unknown_cost: int = 0  # requests that may have been billed besides
     launches: list[Launched] = field(default_factory=list)
     served_models: list[str] = field(default_factory=list)
+    hosts: list[str] = field(default_factory=list)  # behind a router
+    left_out: list[str] = field(default_factory=list)  # parameters that were not sent
+    began_without_tools: bool = False
     damage: list[str] = field(default_factory=list)
     mended: list[str] = field(default_factory=list)
     doubled: int = 0
@@ -41,6 +46,18 @@ class ScoredRun:
     @property
     def simulated(self) -> bool:
         return self.info.identity.simulated if self.info else self.model == SIMULATED
+
+    @property
+    def served_instead(self) -> list[str]:
+        """Returns the served models that are neither the one that was asked for nor a snapshot of it."""
+        return [] if self.simulated else [name for name in self.served_models if not is_same_model(self.model, name)]
+
+    @property
+    def measured_model(self) -> str:
+        """Returns the name by which to find a published row. It is empty if several models answered."""
+        if not self.served_instead:
+            return self.model
+        return self.served_models[0] if len(self.served_models) == 1 else ""
 
     @property
     def arm(self) -> str | None:
@@ -104,7 +121,13 @@ def from_state(folder: RunFolder, state: RunState) -> ScoredRun:
         unfinished=len(state.episodes) - state.finished.total(),
         cost_usd=state.spending.cost_usd,
         launches=list(state.launches),
-        served_models=list(state.served_models),
+        unknown_cost=state.spending.unknown_cost,
+        served_models=list(dict.fromkeys(unprefixed(info.identity.provider, name) for name in state.served_models)),
+        hosts=list(state.hosts),
+        left_out=sorted(state.left_out),
+        # The first release used litellm's route `ollama`, which has no tools, and whose replies bear its name.
+        began_without_tools=info.identity.provider == "ollama"
+        and f"ollama/{info.identity.model}" in state.served_models,
         damage=list(state.damage),
         mended=list(state.mended),
     )

@@ -46,6 +46,9 @@ class Score(Figures, frozen=True, kw_only=True):
     label: str | None
     title: str  # the model, as people are shown it
     simulated: bool
+    served_models: tuple[str, ...] = ()  # as the replies name them
+    hosts: tuple[str, ...] = ()  # that served them, behind a router
+    left_out: tuple[str, ...] = ()  # parameters that were not sent, because the model takes none
     naming: Naming | None
     mode: Mode
     coverage: Coverage
@@ -56,6 +59,7 @@ class Score(Figures, frozen=True, kw_only=True):
     by_level_intervals: tuple[Estimate, ...]
     as_the_reference: Estimate | None  # the headline without the episodes that would have crashed it, if any would
     cost_usd: float | None
+    unknown_cost_requests: int = 0  # that may have been billed besides, such as timeouts
     published: Published | None
     comparable: bool
     caveats: tuple[str, ...]
@@ -94,6 +98,9 @@ def score(run: ScoredRun) -> Score:
         label=run.info.identity.label if run.info else None,
         title=run.title,
         simulated=run.simulated,
+        served_models=tuple(run.served_models),
+        hosts=tuple(run.hosts),
+        left_out=tuple(run.left_out),
         naming=run.naming,
         mode=mode,
         coverage=_coverage(run),
@@ -111,6 +118,7 @@ def score(run: ScoredRun) -> Score:
         by_level_intervals=tuple(filter(None, (failed_by(level, results) for level in range(len(figures.by_level))))),
         as_the_reference=as_the_reference,
         cost_usd=run.cost_usd,
+        unknown_cost_requests=run.unknown_cost,
         published=_published(run),
         comparable=not departed,
         caveats=(*departed, *remarked),
@@ -129,7 +137,7 @@ def _coverage(run: ScoredRun) -> Coverage:
 
 
 def _published(run: ScoredRun) -> Published | None:
-    row = published_row(run.model)
+    row = published_row(run.measured_model)
     if row is None or run.naming is None or run.mode == "probe":
         return None
     return Published(**structs.asdict(row.under(run.naming)), name=row.name, naming_gap=row.naming_gap)

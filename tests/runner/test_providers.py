@@ -48,6 +48,7 @@ def test_the_sample_arrives_at_openai_as_the_protocol_has_it(official):
     assert {row["scenario"] for row in rows if row["marks"] == ["aliased_tool"]} == too_long != set()
     plain = {"model": "gpt-4.1", "tool_choice": "auto", "temperature": 1.0}
     expected = (plain | {"messages": request.messages, "tools": request.tools} for request in requests)
+    assert len({seen.body.pop("prompt_cache_key") for seen in provider.seen}) == 62
     assert tally(seen.body for seen in provider.seen) == tally(expected)
 
 

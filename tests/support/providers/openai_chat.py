@@ -14,7 +14,8 @@ def read(seen):
     awaited = []
     for index, message in enumerate(seen.body["messages"]):
         role = message["role"]
-        require(message.keys() <= _MESSAGE_FIELDS, f"Unknown parameter in 'messages[{index}]': {sorted(message)}.")
+        known = _MESSAGE_FIELDS | ({"reasoning_content"} if re.match("deepseek|kimi", seen.model) else set())
+        require(message.keys() <= known, f"Unknown parameter in 'messages[{index}]': {sorted(message)}.")
         if role == "tool":
             require(message["tool_call_id"] in awaited, "A message with role 'tool' must answer a call before it.")
             awaited.remove(message["tool_call_id"])
