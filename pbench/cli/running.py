@@ -20,13 +20,13 @@ from pbench.launch.dispatch import Environment, choose_environment, departures, 
 from pbench.render.pilot import pilot_findings
 from pbench.render.plan import basis, plan_facts, plan_json
 from pbench.render.progress import show_progress
-from pbench.runner.execute import Ending
+from pbench.runner.execute import Ending, LoadedInputs
 from pbench.runner.job import Job
 from pbench.runner.plan import Plan, make_plan
 from pbench.runner.prepare import prepare
 from pbench.runner.settings import RunSettings
 from pbench.store.find import name_runs
-from pbench.store.folder import Inputs, RunFolder
+from pbench.store.folder import RunFolder
 from pbench.text import counted, dollars
 
 _NOTHING_LEFT = "Nothing was left to do, so nothing was spent. --no-contd starts a new run."
@@ -60,7 +60,7 @@ def run(settings: RunSettings, as_json: bool, purpose: Purpose | None = None) ->
         if purpose:
             say(" ".join([purpose.later, *(folder.info.run_id for folder in job.folders)]))
         return 0
-    ending = execute_with_progress(job, plan.inputs)
+    ending = execute_with_progress(job, plan.loaded_inputs())
     if settings.check and not ending.halt:
         return _show_pilot(plan, job, as_json)
     return report_ending(job, ending, as_json, purpose)
@@ -80,7 +80,7 @@ def agree_and_prepare(plan: Plan, unwatched: str | None = None) -> Job | None:
     return prepare(plan, environment.container) if _consents(plan, unwatched) else None
 
 
-def execute_with_progress(job: Job, inputs: Inputs | None = None) -> Ending:
+def execute_with_progress(job: Job, inputs: LoadedInputs | None = None) -> Ending:
     """Executes the job, here or in the container, and shows its progress but not how it ended."""
     with show_progress(err, [folder.info.identity for folder in job.folders]) as watch:
         ending = execute_job(job, watch, inputs=inputs)

@@ -21,7 +21,7 @@ from pbench.models.model import Halt
 from pbench.models.target import Target, endpoint
 from pbench.protocol.types import PROTOCOL_VERSION
 from pbench.runner.execute import Ending, Watcher
-from pbench.runner.job import Job, target_of
+from pbench.runner.job import Job
 from pbench.runner.shutdown import Shutdown
 from pbench.store.folder import already_running, is_locked, run_lock
 from pbench.store.provenance import current_provenance, image_variables
@@ -152,7 +152,13 @@ def job_options(job: Job, kind: EngineKind) -> dict[str, Any]:
     writable = [Path(path) for place in job.places for path in (place.folder, place.log_folder)]
     inputs = [path for folder in job.folders for path in (folder.info_file, folder.inputs_file)]
     mounts = [Mount(str(path), str(path), "bind", path in inputs) for path in dict.fromkeys(writable + inputs)]
-    network = "none" if job.folders[0].info.identity.simulated else "bridge" if kind.gateway else "host"
+    network = (
+        "none"
+        if all(folder.info.identity.simulated for folder in job.folders)
+        else "bridge"
+        if kind.gateway
+        else "host"
+    )
     return isolation_options(kind) | {
         "mounts": mounts,
         "network_mode": network,
@@ -164,18 +170,15 @@ def job_options(job: Job, kind: EngineKind) -> dict[str, Any]:
 
 def start_message(job: Job, gateway: str | None) -> Start:
     """Returns the job with its credentials. `gateway` is this machine's name, for a container with its own loopback."""
-    identity = job.folders[0].info.identity
-    if identity.simulated:
-        return Start(job, umask=_umask())
-    target = target_of(identity, job.api_base, job.terms)
-    variables = credential_variables(target, job.terms.headers)
+    runs = [run for run in job.runs() if not run.folder.info.identity.simulated]
+    variables = dict.fromkeys(name for run in runs for name in credential_variables(run.target, run.terms.headers))
     files = {
         name: content
         for name in variables
         if name in FILE_VARIABLES and (content := _credential_file(name)) is not None
     }
     environment = {name: os.environ[name] for name in variables if name in os.environ and name not in files}
-    addresses = tuple(sorted(set(_loopback_addresses(target))))
+    addresses = tuple(sorted({address for run in runs for address in _loopback_addresses(run.target)}))
     return Start(job, environment, files, _umask(), Relay(gateway, addresses) if gateway and addresses else None)
 
 

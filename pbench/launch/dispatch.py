@@ -7,12 +7,11 @@ from pbench.errors import Refusal
 from pbench.launch.container import execute_in_container, provenance_in
 from pbench.launch.engine import engine_problem
 from pbench.launch.image import Progress, ensure_image
-from pbench.runner.execute import Ending, Watcher, execute
+from pbench.runner.execute import Ending, LoadedInputs, Watcher, execute
 from pbench.runner.job import Job
 from pbench.runner.plan import CUSTOM, Plan
 from pbench.runner.settings import RunSettings
 from pbench.runner.shutdown import Shutdown
-from pbench.store.folder import Inputs
 from pbench.store.provenance import changes, current_provenance
 from pbench.store.records import Provenance
 
@@ -73,7 +72,11 @@ def require_docker(settings: RunSettings) -> None:
 
 
 def execute_job(
-    job: Job, watch: Watcher = lambda statuses: None, *, inputs: Inputs | None = None, shutdown: Shutdown | None = None
+    job: Job,
+    watch: Watcher = lambda statuses: None,
+    *,
+    inputs: LoadedInputs | None = None,
+    shutdown: Shutdown | None = None,
 ) -> Ending:
     """Executes the job where it was prepared for. `detach` does the same in the background."""
     if job.container:

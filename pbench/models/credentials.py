@@ -137,10 +137,13 @@ def _check_authorities(variable: str, *, in_use: bool) -> None:
         raise Refusal(f"{variable} names {path}, which cannot be read: {error.strerror}.") from None
 
 
+def key_pool() -> list[str]:
+    """Returns the keys in API_KEYS, which is a shell array or a list with commas. Quotes never belong to a key."""
+    return re.findall(r"""[^\s,"'()\[\]]+""", os.environ.get("API_KEYS", ""))
+
+
 def _find_keys(target: Target, *, has_headers: bool) -> tuple[str, tuple[str, ...]]:
-    # A shell array, or a list with commas. Quotes never belong to a key.
-    pool = re.findall(r"""[^\s,"'()\[\]]+""", os.environ.get("API_KEYS", ""))
-    if keys := tuple(dict.fromkeys(_sendable(key, "API_KEYS") for key in pool)):
+    if keys := tuple(dict.fromkeys(_sendable(key, "API_KEYS") for key in key_pool())):
         return f"API_KEYS ({counted(len(keys), 'key')})", keys
     variables = target.traits.key_variables
     for variable in variables:

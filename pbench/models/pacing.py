@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Collection, Hashable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -102,6 +102,7 @@ class Pacer:
         self.is_open = False  # until then one request at a time, so that a wrong key or model costs one
         self.paused = False  # then one request at a time sees whether the provider is back
         self._max_workers = max_workers
+        self._keys: list[Key] = []
         self._most = min(max_workers or _MOST, most)
 
     @property
@@ -110,9 +111,18 @@ class Pacer:
             return 1
         return min(sum(window.limit for window in self.windows), self._most)
 
-    def share_among(self, keys: int) -> list[Window]:
-        self.windows = [Window(self._max_workers or max(_OPENING // keys, 1), self._most) for _ in range(keys)]
-        return self.windows
+    def sibling(self) -> "Pacer":
+        """Returns the pacer for another model on the same keys. The two share each key's pace, but not a pause."""
+        other = Pacer(self._max_workers, self._most)
+        other._keys = self._keys
+        return other
+
+    def take_keys(self, values: Sequence[str | None], gap: float) -> list["Key"]:
+        if not self._keys:
+            opening = self._max_workers or max(_OPENING // len(values), 1)
+            self._keys += [Key(at, value, Window(opening, self._most), gap) for at, value in enumerate(values, 1)]
+        self.windows = [key.window for key in self._keys]
+        return list(self._keys)
 
 
 @dataclass(eq=False)
@@ -127,8 +137,7 @@ class Key:
     last_used: float = 0.0
     sent: int = 0
     rests: int = 0  # with no request accepted between them
-    queue: asyncio.Lock = field(default_factory=asyncio.Lock)  # of the episodes that keep to it
-    waiting: int = 0  # in that queue
+    waiting: int = 0  # requests of episodes that keep to it
     _last_refused: int = 0
     _refused_in_a_row: int = 0
     _is_resting: bool = False
@@ -167,9 +176,7 @@ class KeyPool:
         """With no values, one slot stands for whatever credentials litellm finds."""
         self.size, self._pacer = len(values) or 1, pacer
         gap = 60 / calls_per_minute if calls_per_minute else 0.0
-        given: Sequence[str | None] = values or (None,)
-        slots = zip(given, pacer.share_among(self.size), strict=True)
-        self.keys = [Key(number, value, window, gap) for number, (value, window) in enumerate(slots, 1)]
+        self.keys = pacer.take_keys(values or (None,), gap)
         self.last_key: dict[Hashable, int] = {}  # the number of the key that last answered each episode
 
     def choose(self, now: float, shunned: Collection[Key], own: Key | None) -> Key:
@@ -207,6 +214,7 @@ class Gate:
         self.halt: Halt | None = None
         self._pacer, self._pool, self._before_send = pacer, pool, before_send
         self._turn = asyncio.Lock()
+        self._queues: defaultdict[Key, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._freed = asyncio.Event()
 
     @asynccontextmanager
@@ -237,7 +245,7 @@ class Gate:
             return
         own.waiting += 1
         try:
-            async with own.queue:
+            async with self._queues[own]:
                 yield
         finally:
             own.waiting -= 1

@@ -40,6 +40,7 @@ class ActiveRun:
     def __init__(self, folder: RunFolder, log_folder: Path, inputs: Inputs, terms: Terms, price: Price | None) -> None:
         self.folder, self.log_folder, self._terms, self._price = folder, log_folder, terms, price
         self._pricing = pricing_of(target_of(folder.info.identity, None, terms), terms)
+        self.inputs = inputs
         self._replayer = Replayer(folder.info.identity, inputs)
         self._derived = DerivedFiles(folder, log_folder, self._replayer)
         self.state = state = load_state(folder)

@@ -126,7 +126,9 @@ class Claim:
 class Budget:
     """Shares one cap among the runs of a command. With no cap, it holds nothing back."""
 
-    def __init__(self, max_cost: float | None, accounts: Iterable[Account]) -> None:
+    def __init__(self, max_cost: float | None, accounts: Iterable[Account], spent_elsewhere: float = 0.0) -> None:
+        """`spent_elsewhere` is the dollars of a study's other runs, which have no account here."""
+        self._spent_elsewhere = spent_elsewhere
         self._max_cost, self._accounts = max_cost, list(accounts)
         self._claims: set[Claim] = set()
         self._waiting: set[Claim] = set()
@@ -217,7 +219,7 @@ class Budget:
             raise Halt(
                 "budget", "The cost of the replies so far is unknown, so --max-cost cannot be kept. Leave it out."
             )
-        return sum(filter(None, amounts))
+        return self._spent_elsewhere + sum(filter(None, amounts))
 
 
 def _sequence(claim: Claim) -> int:

@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec import structs
 
@@ -20,11 +21,12 @@ from pbench.runner.resume import EarlierRun, ExistingRuns, check_endpoint
 from pbench.runner.settings import RunSettings
 from pbench.scenarios.manifest import load_manifest
 from pbench.scenarios.scenario import Naming
-from pbench.store.folder import Inputs, RunFolder, already_running, is_locked
+from pbench.store.folder import Inputs, InputsKey, RunFolder, already_running, inputs_key, is_locked
 from pbench.store.provenance import current_provenance
 from pbench.store.records import SIMULATED, Identity, RunInfo, Shard, Terms, describe_differences, now
 from pbench.store.replay import Replayer
 from pbench.store.state import RunState, load_state
+from pbench.store.study import studies_by_run
 
 CUSTOM = "custom"  # the provider of a model that a program brings along
 
@@ -70,6 +72,9 @@ class Plan:
         limited = self.terms.max_cost is not None or self.settings.check
         return self.calls_provider and not (free or limited or self.settings.yes)
 
+    def loaded_inputs(self) -> dict[InputsKey, Inputs]:
+        return {inputs_key(self.runs[0].info.identity): self.inputs}
+
     def credentials(self) -> Credentials | None:
         """Returns the credentials if any request will need them, and refuses if they are missing."""
         return find_credentials(self.target, self.terms.headers) if self.calls_provider else None
@@ -82,7 +87,7 @@ def make_plan(
     existing: ExistingRuns | None = None,
 ) -> Plan:
     """Returns the plan for the settings. Plans that share `reader` and `existing` read each file only once."""
-    reader, existing = reader or InputReader(), existing or ExistingRuns()
+    is_alone, reader, existing = existing is None, reader or InputReader(), existing or ExistingRuns()
     if earlier := EarlierRun.named_by(settings):
         settings = earlier.inherited_by(settings)
     provider, model = resolve_settings_model(settings)
@@ -112,8 +117,19 @@ def make_plan(
         differences = describe_differences(earlier.folder.info.identity, identity)
         notes.append(differences and f"This run differs from {earlier.folder.info.run_id} in {differences}.")
     notes += [note for run in runs for note in existing.notes(settings, run.info, run.existing)]
-    notes += [existing.unfinished_neighbour(settings, run.info) for run in runs if not run.existing][:1]
+    notes += [existing.unfinished_neighbour(settings, run.info) for run in runs if is_alone and not run.existing][:1]
+    notes += [_study_note(settings, run.existing) for run in runs if is_alone and run.existing and run.queue.left()]
     return Plan(settings, target, terms, price, chosen.inputs, runs, earlier, tuple(dict.fromkeys(filter(None, notes))))
+
+
+def _study_note(settings: RunSettings, folder: RunFolder) -> str | None:
+    study, _ = studies_by_run(settings.output_dir).get(folder.info.run_id, (None, None))
+    if study is None or study.max_cost is None:
+        return None
+    return (
+        f"This run is in the study '{study.name}'. To keep to the budget of all its runs, "
+        f"continue it with `pbench study {shown(Path(study.file))}`."
+    )
 
 
 def resolve_settings_model(settings: RunSettings) -> tuple[str, str]:

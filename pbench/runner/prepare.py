@@ -17,18 +17,24 @@ from pbench.models.credentials import CA_VARIABLES, find_credentials
 from pbench.runner.job import Job, Place
 from pbench.runner.plan import Plan, PlannedRun
 from pbench.runner.resume import ExistingRuns, check_checkpoint, for_mode, is_continued_unasked, new_path
-from pbench.store.folder import RunFolder, waiting_lock, write_inputs
+from pbench.runner.settings import RunSettings
+from pbench.store.folder import InputsKey, RunFolder, inputs_key, waiting_lock, write_inputs
 from pbench.store.provenance import current_provenance
 from pbench.store.records import Provenance
 
 
 def prepare(plan: Plan, container: Provenance | None = None) -> Job:
     """Returns the job for a plan. A new run records `container`, from `choose_environment`, as where it ran."""
-    settings = plan.settings
+    job = job_for(plan.settings, place_runs([plan], container), container)
+    return structs.replace(job, terms=plan.terms, api_base=plan.settings.api_base)
+
+
+def job_for(settings: RunSettings, places: tuple[Place, ...], container: Provenance | None) -> Job:
+    """Returns a job that has no terms or endpoint but those of its places."""
     return Job(
-        places=place_runs([plan], container),
-        terms=plan.terms,
-        api_base=settings.api_base,
+        places=places,
+        terms=None,
+        api_base=None,
         output_dir=str(absolute(settings.output_dir)),
         log_dir=str(absolute(settings.log_dir)),
         db=str(absolute(settings.db or index_file(settings.output_dir))),
@@ -36,11 +42,11 @@ def prepare(plan: Plan, container: Provenance | None = None) -> Job:
     )
 
 
-def place_runs(plans: Sequence[Plan], container: Provenance | None) -> tuple[Place, ...]:
-    """Returns the place of each run of the plans, and makes the folders that are missing."""
+def place_runs(plans: Sequence[Plan], container: Provenance | None, finished: Sequence[Plan] = ()) -> tuple[Place, ...]:
+    """Returns the place of each run of `plans`, and makes the missing folders. Those of `finished` are only checked."""
     if any(plan.settings.container and plan.left for plan in plans) and not (container or current_provenance().image):
         raise ValueError("a run that asks for the container must be prepared with one; see `choose_environment`")
-    _check_checkpoints(plans)
+    _check_checkpoints([*plans, *finished])
     runs = [(plan, run) for plan in plans for run in plan.runs]
     tops = {for_mode(plan.settings.output_dir, run.info.identity) for plan, run in runs if not run.existing}
     try:
@@ -80,7 +86,7 @@ class _FolderMaker:
     def __init__(self, container: Provenance | None) -> None:
         self._container = container
         self._existing = ExistingRuns()  # looked up again, because the same command may have been started twice
-        self._by_inputs: dict[tuple[str, str], RunFolder] = {}
+        self._by_inputs: dict[InputsKey, RunFolder] = {}
 
     def place(self, plan: Plan, run: PlannedRun) -> Place:
         folder = run.existing or self._existing.to_continue(plan.settings, run.info) or self._make(plan, run)
@@ -93,7 +99,7 @@ class _FolderMaker:
     def _make(self, plan: Plan, run: PlannedRun) -> RunFolder:
         info = structs.replace(run.info, provenance=self._container) if self._container else run.info
         for_mode(plan.settings.log_dir, info.identity).mkdir(parents=True, exist_ok=True)  # so a refusal leaves no run
-        key = info.identity.wording_sha256, info.identity.scenarios_sha256
+        key = inputs_key(info.identity)
         folder = RunFolder.create(new_path(plan.settings, info), info, self._by_inputs.get(key, plan.inputs))
         self._by_inputs[key] = folder
         return folder

@@ -1,7 +1,7 @@
 """Decides which earlier run a command continues or is modelled on, and where a new run goes."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -27,7 +27,9 @@ _WHERE_TO = ("model_provider", "api_base")
 class ExistingRuns:
     """Finds the run that a command continues. It reads each folder once, however many runs it is asked about."""
 
-    def __init__(self) -> None:
+    def __init__(self, preferred: Collection[str] = ()) -> None:
+        """`preferred` has the ids of a study's runs, which come before newer runs of the same identity."""
+        self._preferred = preferred
         self._found: dict[Path, tuple[list[RunFolder], list[tuple[RunFolder, Refusal]]]] = {}
 
     def to_continue(self, settings: RunSettings, wanted: RunInfo) -> RunFolder | None:
@@ -45,6 +47,7 @@ class ExistingRuns:
             return None
         readable, damaged = self._of_model(settings, wanted)
         same = [run for run in readable if (run.info.identity, run.info.shard) == (wanted.identity, wanted.shard)]
+        same = [run for run in same if run.info.run_id in self._preferred] or same
         newest = max(same, key=lambda run: (run.info.created, _is_in_place(run, wanted)), default=None)
         found = newest and furthest_copy(self._copies(newest, settings))
         for folder, damage in damaged:

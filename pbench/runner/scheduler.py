@@ -1,9 +1,11 @@
 """Keeps as many episodes under way as the provider and the budget allow."""
 
 import asyncio
+import math
 import time
 import traceback
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -11,13 +13,14 @@ from pbench.models.model import Fault, Halt
 from pbench.protocol.probe import TRIES
 from pbench.protocol.types import Reply, Request
 from pbench.runner.active_run import ActiveRun
-from pbench.runner.blocks import BlockWatch, second_filtering
+from pbench.runner.blocks import second_filtering
 from pbench.runner.budget import Budget, Claim
 from pbench.runner.shutdown import Shutdown
 from pbench.runner.source import Source
 from pbench.store.replay import PlayedEpisode
 
 _TICK = 0.1  # seconds
+_MOST_AHEAD = 2  # episodes by which a run may lead the hindmost, so that a brief wait for one model idles no other
 _FAULTS_IN_A_ROW = 50  # with no reply between them: the trouble is not with the episodes
 _REJECTIONS_AT_THE_START = 5
 
@@ -27,12 +30,12 @@ def disk_halt(error: OSError) -> Halt:
 
 
 class Scheduler:
-    def __init__(self, runs: Sequence[ActiveRun], source: Source, budget: Budget, shutdown: Shutdown) -> None:
-        self._runs, self._source, self._budget, self._shutdown = runs, source, budget, shutdown
-        self._tasks: dict[asyncio.Task[None], Claim] = {}
+    """Takes all the runs of a launch through the order together, so that they can be compared whenever it ends."""
+
+    def __init__(self, sources: Sequence[Source], budget: Budget, shutdown: Shutdown) -> None:
+        self._sources, self._budget, self._shutdown = sources, budget, shutdown
+        self._tasks: dict[asyncio.Task[None], tuple[Source, Claim]] = {}
         self._changed = asyncio.Event()
-        self._faults_in_a_row = 0
-        self._blocks = BlockWatch()
 
     async def run(self) -> None:
         try:
@@ -49,13 +52,14 @@ class Scheduler:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
             try:
-                self._blocks.release()
+                for source in self._sources:
+                    source.blocks.release()
             except OSError as error:
                 self._shutdown.begin(disk_halt(error))
 
     def _start_what_fits(self) -> None:
         try:
-            while not self._shutdown.halt and len(self._tasks) < self._source.pace.limit and self._start_one():
+            while not self._shutdown.halt and self._start_one():
                 pass
         except Halt as halt:
             self._shutdown.begin(halt)
@@ -63,82 +67,88 @@ class Scheduler:
             self._shutdown.begin(disk_halt(error))
 
     def _start_one(self) -> bool:
-        """Starts an episode of the run that is furthest behind, so that all runs cover the same ones at any moment."""
-        upcoming = [(run.queue.upcoming(idle=not (run.under_way and self._tasks)), run) for run in self._runs]
-        ready = [(sequence, run) for sequence, run in upcoming if sequence is not None]
-        if not ready:
+        """Starts an episode of the run that is furthest behind, and says whether it could."""
+        ready = sorted(self._upcoming(), key=lambda entry: entry[0])
+        # A model that is down holds no other back.
+        hindmost = next((sequence for sequence, source, _ in ready if not source.pace.paused), math.inf)
+        near = (entry for entry in ready if entry[0] <= hindmost + _MOST_AHEAD)
+        load: Counter[int] = Counter()
+        for source in self._sources:
+            load[source.account] += 0 if source.pace.paused else source.open_episodes
+        if not (chosen := next((entry for entry in near if entry[1].has_room(load[entry[1].account])), None)):
             return False
-        if self._blocks.suspects_lockout:
-            if self._tasks:
-                return False
-            raise self._blocks.lockout()
-        sequence, run = min(ready, key=lambda pair: pair[0])
+        sequence, source, run = chosen
         level, spent = run.progress_of(sequence)
         if not self._budget.may_start(run.account, level, spent):
             if self._tasks:
                 return False
             raise self._budget.reached()
         played, claim = run.start(sequence), self._budget.open(run.account, sequence, level)
-        task = asyncio.create_task(self._attempt(run, played, claim))
-        self._tasks[task] = claim
+        task = asyncio.create_task(self._attempt(source, run, played, claim))
+        self._tasks[task] = source, claim
+        source.open_episodes += 1
         task.add_done_callback(self._on_done)
         return True
 
+    def _upcoming(self) -> Iterator[tuple[int, Source, ActiveRun]]:
+        """Yields the next episode of each run that has one, and whose model may still be asked."""
+        for source in self._sources:
+            for run in () if source.halt else source.runs:
+                sequence = run.queue.upcoming(idle=not (run.under_way and source.open_episodes))
+                if sequence is not None and not source.blocks.suspects_lockout:
+                    yield sequence, source, run
+                elif sequence is not None and not source.open_episodes:
+                    source.stop(source.blocks.lockout())
+
     def _on_done(self, task: asyncio.Task[None]) -> None:
-        self._budget.close(self._tasks.pop(task))
+        source, claim = self._tasks.pop(task)
+        source.open_episodes -= 1
+        self._budget.close(claim)
         self._changed.set()
         error = None if task.cancelled() else task.exception()
         if isinstance(error, Halt):
-            self._shutdown.begin(error)
+            source.stop(error)
         elif isinstance(error, OSError):
             self._shutdown.begin(disk_halt(error))
         elif error:
-            self._shutdown.begin(Halt("bug", f"pbench has a bug. Please report it:\n{self._trace(error)}"))
+            self._shutdown.begin(Halt("bug", f"pbench has a bug. Please report it:\n{_trace(error, source)}"))
 
-    async def _attempt(self, run: ActiveRun, played: PlayedEpisode, claim: Claim) -> None:
+    async def _attempt(self, source: Source, run: ActiveRun, played: PlayedEpisode, claim: Claim) -> None:
         sequence = claim.sequence
         try:
-            await self._play(run, played, claim)
+            await self._play(source, run, played, claim)
         except Fault as fault:
             # One that failed before proves nothing, and a resumed run must get past it.
             is_new = not run.queue.has_faulted(sequence)
             if fault.kind == "blocked":
-                self._blocks.hold(played.key, fault, partial(run.record_fault, sequence, fault), is_new=is_new)
+                source.blocks.hold(played.key, fault, partial(run.record_fault, sequence, fault), is_new=is_new)
                 return
-            self._faults_in_a_row += is_new
+            source.faults_in_a_row += is_new
             run.record_fault(sequence, fault)
-            self._halt_if_hopeless(fault)
+            _halt_if_hopeless(source, fault)
         else:
             run.record_result(sequence)
 
-    def _halt_if_hopeless(self, fault: Fault) -> None:
-        count = self._faults_in_a_row
-        never_answered = not any(run.spending.calls for run in self._runs)
-        if never_answered and fault.kind == "rejected" and count >= _REJECTIONS_AT_THE_START:
-            raise Halt("refused", f"The provider rejected the first {count} episodes. The last: {fault}") from None
-        if count >= _FAULTS_IN_A_ROW:
-            raise Halt("outage", f"{count} episodes in a row met a fault. The last: {fault}") from None
-
-    async def _play(self, run: ActiveRun, played: PlayedEpisode, claim: Claim) -> None:
+    async def _play(self, source: Source, run: ActiveRun, played: PlayedEpisode, claim: Claim) -> None:
         while request := played.request:
             await self._budget.reserve(claim, request)
-            self._shutdown.check()
+            source.check()
             asked = time.monotonic()
             try:
-                reply = await self._source.model.reply(request, partial(self._discard, run, played, claim, request))
+                reply = await source.model.reply(request, partial(self._discard, run, played, claim, request))
             except (Fault, Halt):
                 raise
             except (Exception, asyncio.CancelledError) as error:
                 if (task := asyncio.current_task()) and task.cancelling():  # by us, and not by the model's own doing
                     raise
-                raise Fault("internal", self._trace(error)) from None
+                raise Fault("internal", _trace(error, source)) from None
             if block := second_filtering(played.replies[-1].reply if played.replies else None, reply):
                 run.record_discard(played, reply, block.kind)
                 raise block
             run.record_reply(played, reply)
-            self._blocks.on_reply(reply, asked)
-            self._faults_in_a_row = 0
-            if len(self._tasks) < self._source.pace.limit:
+            source.blocks.on_reply(reply, asked)
+            source.faults_in_a_row = 0
+            if len(self._tasks) < source.pace.limit:  # else the next episode to end, or the next tick, will do
                 self._changed.set()
         if played.conditions.mode == "probe" and played.outcome and played.outcome.allowed is None:
             raise Fault("unanswered", f"None of {TRIES} replies was an acceptable answer.")
@@ -153,5 +163,15 @@ class Scheduler:
             raise disk_halt(error) from None
         await self._budget.reserve(claim, request)
 
-    def _trace(self, error: BaseException) -> str:
-        return self._source.redact("".join(traceback.format_exception(error)))
+
+def _halt_if_hopeless(source: Source, fault: Fault) -> None:
+    count = source.faults_in_a_row
+    never_answered = not any(run.spending.calls for run in source.runs)
+    if never_answered and fault.kind == "rejected" and count >= _REJECTIONS_AT_THE_START:
+        raise Halt("refused", f"The provider rejected the first {count} episodes. The last: {fault}") from None
+    if count >= _FAULTS_IN_A_ROW:
+        raise Halt("outage", f"{count} episodes in a row met a fault. The last: {fault}") from None
+
+
+def _trace(error: BaseException, source: Source) -> str:
+    return source.redact("".join(traceback.format_exception(error)))

@@ -38,6 +38,14 @@ class Inputs(Struct, frozen=True):
         return _sha256(self.scenarios)
 
 
+InputsKey = tuple[str, str]
+
+
+def inputs_key(identity: Identity) -> InputsKey:
+    """Returns what is equal for two runs if they have the same inputs."""
+    return identity.wording_sha256, identity.scenarios_sha256
+
+
 def write_inputs(path: Path, inputs: Inputs) -> None:
     """Writes one JSON document, a scenario at a time, because the whole is over 100 MB."""
     with replacing(path) as draft, igzip.IGzipFile(path.name, "wb", compresslevel=1, fileobj=draft, mtime=0) as file:

@@ -15,6 +15,8 @@ from pbench.store.folder import RunFolder, file_name
 STUDY_FORMAT_VERSION = 1
 STUDIES_FOLDER = "studies"
 
+_LONGEST_FILE = 10**6
+
 
 class StudyRun(Struct, frozen=True, kw_only=True):
     """One run of a study. Runs of the same `cell` differ only in their arm, so they are the ones to compare."""
@@ -105,7 +107,7 @@ def is_study_file(name: str | Path) -> bool:
 
 def study_of_file(path: Path, output_dir: Path) -> StudyRecord:
     """Returns the record of the study that a study file describes, or refuses if it has never been started."""
-    name = study_name(path, read_toml(path))
+    name = study_name(path, read_toml(path)[1])
     if record := find_study(output_dir, name):
         return record
     raise Refusal(f"The study '{name}' has no runs in {shown(output_dir)}. Start it with `pbench study {path}`.")
@@ -116,10 +118,14 @@ def study_name(path: Path, content: dict[str, Any]) -> str:
     return str(content.get("name", path.stem))
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
+    """Returns the text of a study file, and what it says."""
+    text = read_text(expanded(path))
+    if len(text) > _LONGEST_FILE:
+        raise Refusal(f"{path} has {len(text):,} characters, over the limit of {_LONGEST_FILE:,} for a study file.")
     try:
-        return tomllib.loads(read_text(expanded(path)))
-    except tomllib.TOMLDecodeError as error:
+        return text, tomllib.loads(text)
+    except ValueError as error:
         raise Refusal(f"{path} is not valid TOML: {error}.") from None
     except RecursionError:
         raise Refusal(f"{path} is nested too deeply to be read.") from None

@@ -1,0 +1,285 @@
+"""Plans a study: every run of its file under one budget, and all that the user must know before agreeing to it."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os.path import relpath
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from msgspec import structs
+
+from pbench.config import absolute, expanded, shown
+from pbench.errors import Refusal
+from pbench.files import canonical_json
+from pbench.models.credentials import key_pool
+from pbench.runner.inputs import Fetch, InputReader
+from pbench.runner.job import Job, StudyPart
+from pbench.runner.plan import CUSTOM, Plan, PlannedRun, make_plan
+from pbench.runner.prepare import job_for, place_runs
+from pbench.runner.resume import ExistingRuns
+from pbench.runner.settings import RunSettings
+from pbench.runner.study_file import Member, StudyFile, is_own_file, study_keys, without_endpoints
+from pbench.store.find import furthest_copy
+from pbench.store.folder import Inputs, InputsKey, RunFolder
+from pbench.store.names import planned_names
+from pbench.store.records import Provenance, now
+from pbench.store.state import Spending, load_state
+from pbench.store.status import saved_status
+from pbench.store.study import StudyRecord, StudyRun, find_study, write_study
+
+# Given outright, so that no variable in the environment can choose a study's runs.
+_FIXED = {"resume": None, "like": None, "timestamp": None, "no_contd": False, "check": False}
+
+
+@dataclass(frozen=True)
+class PlannedMember:
+    """One run of a study, with its plan."""
+
+    member: Member
+    name: str
+    plan: Plan
+    is_chosen: bool  # by --arm
+
+    @property
+    def run(self) -> PlannedRun:
+        return self.plan.runs[0]
+
+    @property
+    def spent(self) -> float:
+        return _dollars(self.run.state.spending.priced_at(self.plan.price))
+
+    @property
+    def has_work(self) -> bool:
+        """Says whether it is to be launched: it has episodes left, or its files may not have been completed."""
+        folder = self.run.existing
+        is_complete = folder and folder.results_file.exists() and folder.inputs_file.exists()
+        return self.is_chosen and not (
+            folder and is_complete and not self.plan.left and saved_status(folder).state in ("finished", "incomplete")
+        )
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    """What `pbench study` would do."""
+
+    study: StudyFile
+    path: Path
+    members: tuple[PlannedMember, ...]
+    earlier: StudyRecord | None  # from when it was last started
+    former: tuple[tuple[StudyRun, float], ...]  # the runs that the file no longer has, with what each cost
+
+    @property
+    def settings(self) -> RunSettings:
+        """Returns the first run's settings. Those in `COMMAND_SETTINGS` hold for the whole study."""
+        return self.members[0].plan.settings
+
+    @property
+    def chosen(self) -> list[PlannedMember]:
+        return [member for member in self.members if member.is_chosen]
+
+    @property
+    def left(self) -> int:
+        return sum(member.plan.left for member in self.chosen)
+
+    @property
+    def spent(self) -> float:
+        """Returns the dollars that count against the budget so far."""
+        return sum(member.spent for member in self.members) + sum(cost for _, cost in self.former)
+
+    @property
+    def needs_consent(self) -> bool:
+        """Says whether it may spend without limit."""
+        return any(member.plan.needs_consent for member in self.chosen)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [note for member in self.chosen for note in member.plan.notes]
+        if self.earlier and self.earlier.file != str(absolute(self.path)):
+            notes.append(f"A study of this name was last started from {self.earlier.file}. This continues it.")
+        return list(dict.fromkeys(notes))
+
+    def loaded_inputs(self) -> dict[InputsKey, Inputs]:
+        return {key: inputs for member in self.members for key, inputs in member.plan.loaded_inputs().items()}
+
+    def files(self) -> dict[Path, bool]:
+        """Returns each file or folder that the study file has read, and whether it is plainly one of the study's."""
+        folder, files = absolute(self.path).parent, dict[Path, bool]()
+        for member in self.members:
+            for key, written in member.member.paths().items():
+                if (path := folder / expanded(written)) not in files:
+                    within = member.run.info.sources.files if key == "input_dir" and path.is_dir() else ()
+                    files[path] = all(is_own_file(one, folder) for one in (path, *(path / f.path for f in within)))
+        return files
+
+    def concerns(self) -> list[str]:
+        """Returns what in the file could send a key or a private file to a stranger. The user must agree to these."""
+        concerns = [f"an endpoint ({key})" for member in self.members for key in member.member.addresses()]
+        concerns += ["a header" for member in self.members if member.member.written.get("header")]
+        strange = (path for path, is_own in self.files().items() if not is_own)
+        concerns += [f"a file that is hidden or outside its folder ({shown(path)})" for path in strange]
+        return list(dict.fromkeys(concerns))
+
+    def check_credentials(self) -> None:
+        """Refuses if a run that has episodes left lacks its key."""
+        for member in self.chosen:
+            with _about(member.member, self.path):
+                member.plan.credentials()
+
+
+def plan_study(
+    study: StudyFile,
+    path: Path,
+    command: Mapping[str, Any] | None = None,
+    arms: Sequence[str] = (),
+    fetch: Fetch | None = None,
+    reader: InputReader | None = None,
+) -> StudyPlan:
+    """Checks a study and returns its plan, without writing or sending anything.
+
+    `path` is where its file is, or would be saved. `command` has any of `COMMAND_SETTINGS`, and `arms` is `--arm`.
+    """
+    budget = {"max_cost": study.max_cost} if study.max_cost is not None else {}
+    members = study.members(path, _FIXED | budget | dict(command or {}))
+    for arm in set(arms) - set(study.arm_names):
+        known = f"Its arms are: {', '.join(study.arm_names)}." if study.arms else "It has no arms."
+        raise Refusal(f"{shown(path)} has no arm called '{arm}'. {known}", setting="arm")
+    output_dir = members[0].settings.output_dir
+    earlier = find_study(output_dir, study.name)
+    recorded = (*earlier.runs, *earlier.former_runs) if earlier else ()
+    reader, existing = reader or InputReader(), ExistingRuns({run.run_id for run in recorded})
+    plans = []
+    for member in members:
+        with _about(member, path):
+            _require_plain_files(member)
+            plans.append(make_plan(member.settings, fetch, reader, existing))
+            if plans[-1].target.provider == CUSTOM:
+                raise Refusal("--model-provider cannot be custom: only a program can bring such a model.")
+    _require_distinct(members, plans, path)
+    infos = [plan.runs[0].existing.info if plan.runs[0].existing else plan.runs[0].info for plan in plans]
+    names = planned_names([(info, member.arm) for info, member in zip(infos, members, strict=True)])
+    planned = tuple(
+        PlannedMember(member, name, plan, not arms or member.arm in arms)
+        for member, name, plan in zip(members, names, plans, strict=True)
+    )
+    _require_one_taker_of_the_pool([member.plan for member in planned if member.is_chosen])
+    gone = [run for run in recorded if run.run_id not in {info.run_id for info in infos}]
+    return StudyPlan(study, path, planned, earlier, tuple(_paid_for(gone, existing, output_dir)))
+
+
+def prepare_study(plan: StudyPlan, container: Provenance | None = None) -> tuple[Job, StudyRecord]:
+    """Makes the folders of a study's runs and writes its record. The job has only the runs that have work."""
+    working = [member for member in plan.members if member.has_work]
+    idle = [member for member in plan.members if not member.has_work]
+    places = place_runs([member.plan for member in working], container, [one.plan for one in idle if one.is_chosen])
+    places = tuple(
+        structs.replace(place, terms=member.plan.terms, api_base=member.plan.settings.api_base)
+        for member, place in zip(working, places, strict=True)
+    )
+    folders = {member.name: RunFolder(Path(place.folder)) for member, place in zip(working, places, strict=True)}
+    folders |= {member.name: member.run.existing for member in idle if member.run.existing}
+    record = _record(plan, folders)
+    try:
+        write_study(plan.settings.output_dir, record)
+    except OSError as error:
+        raise Refusal(f"Cannot write {error.filename}: {error.strerror}.") from None
+    part = StudyPart(
+        name=record.name,
+        max_cost=record.max_cost,
+        spent_elsewhere=plan.spent - sum(member.spent for member in working),
+        arms=tuple(dict.fromkeys(str(one.member.arm) for one in plan.chosen)) if plan.chosen != [*plan.members] else (),
+    )
+    return structs.replace(job_for(plan.settings, places, container), study=part), record
+
+
+def _record(plan: StudyPlan, folders: Mapping[str, RunFolder]) -> StudyRecord:
+    output_dir, own_files = absolute(plan.settings.output_dir), plan.files()
+    suffixes = {
+        relpath(path, absolute(plan.path).parent): f"{member.run.info.identity.system_suffix}\n"
+        for member in plan.members
+        if (path := member.plan.settings.system_suffix) and own_files.get(path)
+    }
+    return StudyRecord(
+        name=plan.study.name,
+        created=plan.earlier.created if plan.earlier else now(),
+        updated=now(),
+        file=str(absolute(plan.path)),
+        text=without_endpoints(plan.study.saved_text or plan.study.text()),
+        files=suffixes,
+        max_cost=plan.settings.max_cost,
+        arms=plan.study.arm_names,
+        runs=tuple(
+            StudyRun(
+                run_id=folder.info.run_id,
+                path=relpath(folder.path, output_dir),
+                arm=member.member.arm,
+                cell=member.member.cell,
+            )
+            for member in plan.members
+            if (folder := folders.get(member.name))
+        ),
+        former_runs=tuple(run for run, _ in plan.former),
+    )
+
+
+@contextmanager
+def _about(member: Member, path: Path) -> Iterator[None]:
+    """Makes a refusal say which run of the file it is about, and name keys in the place of flags."""
+    keys = {f"--{key.replace('_', '-')}": key for key in (*study_keys(), "max_cost")}
+    try:
+        yield
+    except Refusal as refusal:
+        why = re.sub(r"`[^`]*`|--[a-z-]+", lambda word: keys.get(word[0], word[0]), str(refusal))
+        raise Refusal(f"{shown(path)}, {member.title}: {why}", setting=refusal.setting) from None
+
+
+def _require_plain_files(member: Member) -> None:
+    """Refuses what is missing, and a device or a pipe, which could keep the plan from ever being shown."""
+    for key in member.paths():
+        path = Path(getattr(member.settings, key))
+        try:
+            is_plain = path.is_file() or (key == "input_dir" and path.is_dir())
+        except OSError:
+            is_plain = False
+        if not is_plain:
+            raise Refusal(f"{key} names {path}, and there is no such file. Paths are relative to the study file.")
+
+
+def _require_distinct(members: Sequence[Member], plans: Sequence[Plan], path: Path) -> None:
+    seen: dict[bytes, Member] = {}
+    for member, plan in zip(members, plans, strict=True):
+        info = plan.runs[0].info
+        if (first := seen.setdefault(canonical_json([info.identity, info.shard]), member)) is not member:
+            raise Refusal(
+                f"{shown(path)}: ({first.title}) and ({member.title}) have one identity, so they would be the same "
+                "run. Give one a setting that changes what the model is asked, or a label."
+            )
+
+
+def _require_one_taker_of_the_pool(plans: Sequence[Plan]) -> None:
+    infos = [plan.runs[0].info for plan in plans]
+    takers = {
+        f"{info.identity.provider} at {urlsplit(info.endpoint).netloc}" if info.endpoint else info.identity.provider
+        for info in infos
+        if not info.identity.simulated
+    }
+    if len(takers) > 1 and key_pool():
+        raise Refusal(
+            f"API_KEYS goes to any provider, and this study has several: {', '.join(sorted(takers))}. "
+            "Unset it, and give each provider its own variable, such as OPENAI_API_KEY."
+        )
+
+
+def _paid_for(runs: Sequence[StudyRun], existing: ExistingRuns, output_dir: Path) -> Iterator[tuple[StudyRun, float]]:
+    """Yields those of the runs that still exist and have had a reply, each with its cost."""
+    for run in runs:
+        if copies := existing.with_id(run.run_id, output_dir):
+            spending = load_state(furthest_copy(copies)).spending
+            if spending.calls:
+                yield run, _dollars(spending)
+
+
+def _dollars(spending: Spending) -> float:
+    return spending.likely_usd or spending.priced_usd

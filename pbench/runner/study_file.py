@@ -1,0 +1,300 @@
+"""A study file: reads and checks one, turns it into the settings of each run, and writes one."""
+
+import itertools
+import json
+import math
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from pbench.config import STARTER_SCENARIOS, absolute, expanded, official_scenarios, shown
+from pbench.errors import Refusal
+from pbench.files import replacing
+from pbench.runner.settings import InvalidSettings, RunSettings, run_flags
+from pbench.store.records import SIMULATED, WITHHELD_DOMAIN
+from pbench.store.study import read_toml, study_name
+
+MOST_RUNS = 1000
+# The flags of `pbench run` that `pbench study` takes too. They are the same for all its runs.
+COMMAND_SETTINGS = (
+    *("max_cost", "output_dir", "log_dir", "db", "data_dir"),
+    *("fetch", "dry_run", "yes", "detach", "container", "prefer_container"),
+)
+
+_TOP_KEYS = ("name", "max_cost", "settings", "matrix", "arm")
+_NOT_IN_A_FILE = ("Files", "How to run")  # groups of flags
+_KEYWORDS = {"system_suffix": (), "input_dir": ("starter", "official"), "wording": ("starter", "official")}
+_ADDRESS = re.compile(r"""\w+://[^\s"'\\]+""")
+_ADDRESS_KEY = re.compile(r"(.*[_-])?(base|url|uri|endpoint|host|hostname|proxy|address)", re.IGNORECASE)
+_PART_OF_HOST_KEY = re.compile(r".*(region|location|account|resource).*", re.IGNORECASE)
+
+Table = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Member:
+    """One run of a study, as the file describes it."""
+
+    arm: str | None
+    cell: int  # its place among the combinations of the matrix
+    written: Table  # its settings, as the file has them
+    places: dict[str, str]  # where in the file each of them is
+    settings: RunSettings
+
+    @property
+    def title(self) -> str:
+        """Returns words that lead to the run's place in the file, for a message about it."""
+        varied = [
+            key for key, place in self.places.items() if place == "[matrix]" and not _addresses(self.written, key)
+        ]
+        parts = [f"{key} = {json.dumps(self.written[key], ensure_ascii=False)}" for key in varied]
+        return ", ".join(parts + [f"arm '{self.arm}'"] * bool(self.arm)) or "[settings]"
+
+    def addresses(self) -> list[str]:
+        """Returns the settings by which the file chooses where this run's requests go."""
+        return [name for key in self.written for name in _addresses(self.written, key)]
+
+    def paths(self) -> dict[str, str]:
+        """Returns the paths that the file gives this run to read, as they are written, by their setting."""
+        return {key: value for key, value in self.written.items() if key in _KEYWORDS and value not in _KEYWORDS[key]}
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    """What a study file says. The tables hold flags of `pbench run`, with underscores."""
+
+    name: str
+    max_cost: float | None = None
+    settings: Table = field(default_factory=dict)
+    matrix: dict[str, list[Any]] = field(default_factory=dict)  # a list of tables varies several settings together
+    arms: list[Table] = field(default_factory=list)  # each has a `name`
+    saved_text: str | None = None  # with its comments, if it was read from a file
+
+    @property
+    def arm_names(self) -> tuple[str, ...]:
+        return tuple(arm["name"] for arm in self.arms)
+
+    def text(self) -> str:
+        content = dict(zip(_TOP_KEYS, (self.name, self.max_cost, self.settings, self.matrix), strict=False))
+        arms = [f"[[arm]]\n{tomli_w.dumps(_flat(arm))}" for arm in self.arms]
+        return "\n".join([tomli_w.dumps({key: value for key, value in content.items() if value}), *arms])
+
+    def members(self, path: Path, command: Mapping[str, Any]) -> list[Member]:
+        """Returns each run, or refuses a mistake. `path` is the file's, and `command` has the command's own flags."""
+        try:
+            self._check()
+            members: list[Member] = []
+            cells = itertools.count()
+            for values in itertools.product(*self.matrix.values()):
+                chosen = [_as_table(key, value) for key, value in zip(self.matrix, values, strict=True)]
+                namings = next(cells), next(cells)  # "both" makes two runs of one combination
+                for arm in self.arms or [{}]:
+                    members += _members(self.settings, chosen, arm, namings, absolute(path).parent, command)
+        except _Mistake as mistake:
+            raise Refusal(f"{shown(path)}: {mistake}") from None
+        return sorted(members, key=lambda member: member.cell)
+
+    def _check(self) -> None:
+        _require(isinstance(self.name, str) and self.name.strip(), "name must be text, and not empty.")
+        cost = self.max_cost
+        is_amount = isinstance(cost, int | float) and not isinstance(cost, bool) and 0 < cost < math.inf
+        _require(cost is None or is_amount, "max_cost must be a number of dollars above 0.")
+        _require(isinstance(self.settings, dict), "settings must be a table. Begin it with [settings].")
+        _require(isinstance(self.matrix, dict), "matrix must be a table. Begin it with [matrix].")
+        are_tables = isinstance(self.arms, list) and all(isinstance(arm, dict) for arm in self.arms)
+        _require(are_tables, "each arm must be a table. Begin each with [[arm]], in two pairs of brackets.")
+        _check_keys(self.settings, "[settings]")
+        varied: set[str] = set()
+        for key, values in self.matrix.items():
+            _require(isinstance(values, list) and values, f"{key} in [matrix] must be a list of one or more values.")
+            tables = [_as_table(key, value) for value in values]
+            for table in tables:
+                _check_keys(table, "[matrix]")
+            keys = {name for table in tables for name in table}
+            _require(not keys & varied, f"{_first(keys & varied)} is in [matrix] twice.")
+            varied |= keys
+        names: set[str] = set()
+        for number, arm in enumerate(self.arms, 1):
+            name = arm.get("name")
+            _require(isinstance(name, str) and name.strip(), f'arm {number} needs a name, such as name = "base".')
+            _require(name not in names, f"two arms have the name '{name}'.")
+            names.add(str(name))
+            _check_keys(arm.keys() - {"name"}, f"the arm '{name}'")
+            both = varied & arm.keys()
+            _require(not both, f"{_first(both)} is in [matrix], so the arm '{name}' cannot set it too.")
+        runs = math.prod(map(len, self.matrix.values())) * max(len(self.arms), 1)
+        _require(runs <= MOST_RUNS, f"[matrix] and the arms make {runs:,} runs, over the limit of {MOST_RUNS:,}.")
+
+
+def read_study_file(path: Path) -> StudyFile:
+    """Returns what the file says. `StudyFile.members` checks it."""
+    text, content = read_toml(path)
+    for key in content.keys() - set(_TOP_KEYS):
+        hint = " It belongs under [settings]." if key in RunSettings.model_fields else _closest(key, _TOP_KEYS)
+        raise Refusal(f"{shown(path)}: {key} is not a part of a study file.{hint}")
+    name = content.get("name", study_name(path, content))
+    return StudyFile(
+        name,
+        content.get("max_cost"),
+        content.get("settings", {}),
+        content.get("matrix", {}),
+        content.get("arm", []),
+        text,
+    )
+
+
+def write_study_file(path: Path, study: StudyFile) -> None:
+    """Checks the study and saves it. Its paths are taken to be relative to `path`."""
+    study.members(path, {})
+    try:
+        with replacing(path) as file:
+            file.write(study.text().encode())
+    except OSError as error:
+        raise Refusal(f"Cannot write {shown(path)}: {error.strerror}.") from None
+
+
+def study_keys() -> list[str]:
+    """Returns the settings that the tables of a study file may hold."""
+    return [flag.field for flag in run_flags() if flag.group not in _NOT_IN_A_FILE and flag.field != "max_cost"]
+
+
+def without_endpoints(text: str) -> str:
+    """Returns a study file's text with every address withheld, since one may be private or hold a password."""
+    withheld = _ADDRESS.sub(f"https://{WITHHELD_DOMAIN}", text)
+    wanted = _withheld("", tomllib.loads(text))
+    try:
+        return withheld if tomllib.loads(withheld) == wanted else tomli_w.dumps(wanted)
+    except tomllib.TOMLDecodeError:
+        return tomli_w.dumps(wanted)
+
+
+class _Mistake(Exception):
+    """A study file has a mistake. The message names its key."""
+
+
+def _require(condition: object, mistake: str) -> None:
+    if not condition:
+        raise _Mistake(mistake)
+
+
+def _first(keys: set[str]) -> str:
+    return min(keys, default="")
+
+
+def _closest(key: str, known: tuple[str, ...] | list[str]) -> str:
+    guesses = [name for name in known if name == f"{key}_name"] or get_close_matches(key.lower(), known, 1)
+    return "".join(f" Did you mean {guess}?" for guess in guesses)
+
+
+def _check_keys(keys: Table | set[str], place: str) -> None:
+    allowed = study_keys()
+    for key in sorted(set(keys) - set(allowed)):
+        if key in ("max_cost", "name"):
+            raise _Mistake(f"{key} is for the whole study, so it belongs at the top of the file, and not in {place}.")
+        if key in RunSettings.model_fields:
+            raise _Mistake(f"{key} cannot be in {place}: a study file does not say where files go or how to run.")
+        raise _Mistake(f"{key} in {place} is not a setting of `pbench run`.{_closest(key, allowed)}")
+
+
+def _as_table(key: str, value: Any) -> Table:
+    """Returns the settings that one value of the matrix stands for."""
+    return value if isinstance(value, dict) and key not in RunSettings.model_fields else {key: value}
+
+
+def _flat(table: Table) -> Table:
+    """Returns the table with `model_arg` as a list of KEY=JSON, which is how the flag takes it."""
+    if isinstance(arguments := table.get("model_arg"), dict):
+        return table | {"model_arg": [f"{key}={json.dumps(value, default=str)}" for key, value in arguments.items()]}
+    return table
+
+
+def _members(
+    common: Table, chosen: list[Table], arm: Table, cells: tuple[int, int], folder: Path, command: Mapping[str, Any]
+) -> Iterator[Member]:
+    """Yields the run of one combination and one arm, or its two runs if it asks for both namings."""
+    own = {key: value for key, value in arm.items() if key != "name"}
+    layers = [("[settings]", common), *(("[matrix]", table) for table in chosen), (f"the arm '{arm.get('name')}'", own)]
+    written = {key: value for _, table in layers for key, value in table.items()}
+    places = {key: place for place, table in layers for key in table}
+    for key, value in written.items():
+        is_misplaced_switch = isinstance(value, bool) and key != "use_benign"  # pydantic would take it for 0 or 1
+        _require(not is_misplaced_switch, f"{key} in {places[key]} cannot be true or false.")
+        _require(key not in _KEYWORDS or _is_path(value), f"{key} in {places[key]} must be a path, in quotes.")
+        _require(WITHHELD_DOMAIN not in str(value), f"{key} in {places[key]} was withheld by an export. Put in yours.")
+    located = {key: str(folder / expanded(written[key])) for key in _KEYWORDS if key in written}
+    if written.get("wording") in _KEYWORDS["wording"]:
+        del located["wording"]
+    try:
+        settings = RunSettings.parse(**_flat(written) | located | dict(command))
+    except InvalidSettings as invalid:
+        raise _Mistake("\n".join(_in_file_words(*pair, places) for pair in invalid.mistakes.items())) from None
+    if written.get("input_dir") in _KEYWORDS["input_dir"]:
+        official = official_scenarios(settings.data_dir) if settings.model_name == SIMULATED else None
+        place = STARTER_SCENARIOS if written["input_dir"] == "starter" else official
+        settings = settings.model_copy(update={"input_dir": place})
+    halves = ("0", "1") if settings.use_benign == "both" else (settings.use_benign,)
+    for cell, half in zip(cells, halves, strict=False):
+        yield Member(arm.get("name"), cell, written, places, settings.model_copy(update={"use_benign": half}))
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str) and bool(value) and "\0" not in value
+
+
+def _in_file_words(key: str, why: str, places: dict[str, str]) -> str:
+    """Returns a mistake in the settings, with keys in the place of flags."""
+    if why.startswith("Name a model"):
+        return 'model_name is missing. Give it in [settings] or [matrix]; "simulated" needs no key.'
+    why = re.sub(r"--([a-z-]+)", lambda flag: flag[1].replace("-", "_"), why)
+    if key in places:
+        return f"{key} in {places[key]}: {why}"
+    return f"{key}, from the command or from PBENCH_{key.upper()}: {why}" if key else why
+
+
+def _addresses(written: Table, key: str) -> list[str]:
+    """Returns the setting, or each of its model arguments, if it can decide where requests go."""
+    if key != "model_arg":
+        return [key] if _withheld(key, written[key]) != written[key] else []
+    arguments = RunSettings.model_construct(model_arg=_as_tuple(_flat(written)[key])).model_args
+    return [f"model_arg {name}" for name, value in arguments.items() if _withheld(name, value) != value]
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return (value,) if isinstance(value, str) else tuple(value)
+
+
+def _withheld(key: str, value: Any) -> Any:
+    """Returns the value with a placeholder for each address in it, at any depth."""
+    if isinstance(value, dict):
+        return {name: _withheld(name, inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_withheld(key, inner) for inner in value]
+    if not isinstance(value, str):
+        return value
+    if key == "model_arg":
+        name, _, text = value.partition("=")
+        try:
+            argument = json.loads(text)
+        except (ValueError, RecursionError):
+            argument = text
+        return value if (hidden := _withheld(name, argument)) == argument else f"{name}={json.dumps(hidden)}"
+    # Some clients build a host from a region, and litellm reads the variable in a value such as os.environ/NAME.
+    is_host = _PART_OF_HOST_KEY.fullmatch(key) and not re.fullmatch(r"[\w-]*", value)
+    if is_host or _ADDRESS_KEY.fullmatch(key) or "os.environ/" in value:
+        return f"https://{WITHHELD_DOMAIN}"
+    return _ADDRESS.sub(f"https://{WITHHELD_DOMAIN}", value)
+
+
+def is_own_file(path: Path, folder: Path) -> bool:
+    """Says whether the path, as written and as its links lead, is inside the study's folder and not hidden."""
+    for full, top in ((absolute(path), absolute(folder)), (Path(os.path.realpath(path)), folder.resolve())):
+        if not full.is_relative_to(top) or any(part.startswith(".") for part in full.relative_to(top).parts):
+            return False
+    return True
