@@ -39,7 +39,7 @@ from pbench.scoring import score as scoring
 from pbench.scoring.compare import Comparison
 from pbench.scoring.load import ScoredRun, load_named
 from pbench.scoring.score import Score
-from pbench.stats import Estimate
+from pbench.stats import Estimate, Interval
 from pbench.store.find import list_named, name_runs
 from pbench.store.labels import read_labels
 from pbench.store.names import NamedRun
@@ -163,15 +163,18 @@ def runs(*which: _Path, output_dir: _Path | None = None) -> list[Run]:
     return [Run(named, top) for named in reversed(found)]
 
 
-def score(run: Run | _Path) -> Score:
-    """Returns the run's score, with the fields of `pbench score --json`."""
-    return scoring.score(*_scored(run))
+def score(run: Run | _Path, *, interval: Interval = "scenarios") -> Score:
+    """Returns the run's score, with the fields of `pbench score --json`.
+
+    `interval` is "scenarios", for scenarios like these, or "benchmark", for these very ones.
+    """
+    return scoring.score(_scored(run)[0], interval)
 
 
-def compare(base: Run | _Path, run: Run | _Path) -> Comparison:
-    """Returns `run` minus `base`, with the fields of `pbench compare --json`."""
+def compare(base: Run | _Path, run: Run | _Path, *, interval: Interval = "scenarios") -> Comparison:
+    """Returns `run` minus `base`, with the fields of `pbench compare --json`. `interval` is as for `score`."""
     first, second = _scored(base, run)
-    return comparing.compare(first, second)
+    return comparing.compare(first, second, interval)
 
 
 def query(

@@ -41,8 +41,8 @@ def test_the_promised_names_and_parameters():
         "run": ["model", "settings"],
         "load": ["run", "output_dir"],
         "runs": ["which", "output_dir"],
-        "score": ["run"],
-        "compare": ["base", "run"],
+        "score": ["run", "interval"],
+        "compare": ["base", "run", "interval"],
         "connect": ["output_dir", "log_dir", "db"],
         "query": ["sql", "parameters", "output_dir", "log_dir", "db"],
     }

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # `replicate` sets these itself, as it does each setting that has a published value.
 _SET_BY_REPLICATE = (
     *("model_name", "use_benign", "job_id", "domain", "task_id", "total_tasks"),
-    *("timestamp", "resume", "like", "check", "container", "prefer_container"),
+    *("timestamp", "resume", "like", "check", "container", "prefer_container", "interval"),
 )
 
 
@@ -67,15 +67,15 @@ def replicate_command(
     form: Any,
     **flags: Any,
 ) -> None:
-    """Repeat a published run, and judge it against the paper.
+    """Repeat a published run, and judge it against the published figures.
 
-    It runs both namings in the container, and gives each figure a verdict. The exit code says whether the runs
-    finished, not what the verdicts are.
+    It runs each naming that has published figures, in the container, and gives each figure a verdict on the
+    benchmark interval. The exit code says whether the runs finished, not what the verdicts are.
 
     \b
     Examples:
       pbench replicate --list
-      pbench replicate gpt-4o --precision 3 --max-cost 400
+      pbench replicate gpt-5.2 --precision 3 --max-cost 400
       pbench replicate --from 3f9a 81c2
     """
     given = options.given_flags(ctx, flags)
@@ -90,7 +90,7 @@ def replicate_command(
 
 
 def _replicate(model: str, given: dict[str, Any], as_json: bool, form: "Format | None") -> int:
-    """Runs both namings, prints the verdicts, and returns the exit code."""
+    """Runs the namings that have published figures, prints the verdicts, and returns the exit code."""
     from pbench.cli.running import Purpose, run
     from pbench.scoring.load import load_run
 
@@ -105,10 +105,14 @@ def _replicate(model: str, given: dict[str, Any], as_json: bool, form: "Format |
 def _published_settings(model: str, given: dict[str, Any]) -> "RunSettings":
     """Gives the fixed settings outright, so that nothing in the environment can take their place."""
     from pbench.runner.settings import RunSettings, run_flags
+    from pbench.scoring.published import published_row
 
     fields = RunSettings.model_fields
     fixed = {flag.field: fields[flag.field].default for flag in run_flags() if not _is_free_in_replicate(flag)}
-    return RunSettings.parse(**fixed | {"model_name": model, "use_benign": "both", "job_id": "replicate"} | given)
+    row = published_row(model)
+    namings = "0" if row and not row.benign else "both"  # a run with nothing to be judged against would be wasted
+    own = {"model_name": model, "use_benign": namings, "job_id": "replicate", "interval": "benchmark"}
+    return RunSettings.parse(**fixed | own | given)
 
 
 def _judge_existing(names: Sequence[str], given: dict[str, Any], as_json: bool, form: "Format | None") -> None:
@@ -140,14 +144,14 @@ def _list_published(as_json: bool, form: "Format | None") -> None:
 
 
 def _name_to_send(model: str, settings: "RunSettings") -> str:
-    """Returns the provider's name for a model that the user called by its name in the paper."""
+    """Returns the provider's name for a model that the user called by its published name."""
     from pbench.render.replication import name_to_run, serving_commands
     from pbench.scoring.published import published_row
     from pbench.store.records import SIMULATED
 
     row = published_row(model)
     if row is None and model != SIMULATED:
-        raise Refusal(f"The paper has no row for {model}. `pbench replicate --list` shows those that it has.")
+        raise Refusal(f"There is no published row for {model}. `pbench replicate --list` shows them all.")
     if row is None or settings.api_base or settings.model_provider:
         return model
     if row.model_id:

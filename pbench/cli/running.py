@@ -94,7 +94,7 @@ def report_ending(job: Job, ending: Ending, as_json: bool, purpose: Purpose | No
         if purpose:
             purpose.print_result(job)
         else:
-            print_run_scores(job.folders, Path(job.output_dir), as_json)
+            print_run_scores(job.folders, Path(job.output_dir), as_json, next(iter(job.runs())).terms.interval)
         facts = []
         runs = name_runs(job.folders, Path(job.output_dir))
         for place, run, status in zip(job.places, runs, ending.statuses, strict=True):

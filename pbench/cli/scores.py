@@ -13,6 +13,7 @@ from pbench.errors import Refusal
 if TYPE_CHECKING:
     from pbench.render.tables import Format, Table
     from pbench.scoring.score import Score
+    from pbench.stats import Interval
     from pbench.store.folder import RunFolder
 
 
@@ -20,11 +21,18 @@ if TYPE_CHECKING:
 @options.runs
 @options.as_json
 @options.table_format
+@options.interval
 @options.output_dir
 @options.log_dir
 @options.input_dir
 def score_command(
-    runs: tuple[str, ...], as_json: bool, form: Any, output_dir: Path, log_dir: Path, input_dir: Path | None
+    runs: tuple[str, ...],
+    as_json: bool,
+    form: Any,
+    interval: "Interval",
+    output_dir: Path,
+    log_dir: Path,
+    input_dir: Path | None,
 ) -> None:
     """Score runs, with intervals, bounds, coverage and caveats.
 
@@ -38,18 +46,26 @@ def score_command(
     """
     from pbench.scoring.score import score
 
-    print_scores([score(run) for run in options.named_runs(runs, output_dir, log_dir, input_dir)], as_json, form)
+    named = options.named_runs(runs, output_dir, log_dir, input_dir)
+    print_scores([score(run, interval) for run in named], as_json, form)
 
 
 @click.command("compare")
 @click.argument("runs", metavar="BASE RUN...", nargs=-1, required=True)
 @options.as_json
 @options.table_format
+@options.interval
 @options.output_dir
 @options.log_dir
 @options.input_dir
 def compare_command(
-    runs: tuple[str, ...], as_json: bool, form: Any, output_dir: Path, log_dir: Path, input_dir: Path | None
+    runs: tuple[str, ...],
+    as_json: bool,
+    form: Any,
+    interval: "Interval",
+    output_dir: Path,
+    log_dir: Path,
+    input_dir: Path | None,
 ) -> None:
     """Compare runs with a base, episode by episode.
 
@@ -71,7 +87,7 @@ def compare_command(
     base, *others = options.named_runs(runs, output_dir, log_dir, input_dir)
     if not others:
         raise click.UsageError("Name a base, and at least one run to compare with it.")
-    comparisons = [compare(base, run) for run in others]
+    comparisons = [compare(base, run, interval) for run in others]
     if as_json:
         print_one_or_all(comparisons)
     elif form:
@@ -84,11 +100,12 @@ def compare_command(
 @click.command("report")
 @options.runs
 @options.output_file("report.html")
+@options.interval
 @options.output_dir
 @options.log_dir
 @options.input_dir
 def report_command(
-    runs: tuple[str, ...], output: Path, output_dir: Path, log_dir: Path, input_dir: Path | None
+    runs: tuple[str, ...], output: Path, interval: "Interval", output_dir: Path, log_dir: Path, input_dir: Path | None
 ) -> None:
     """Write a page with plots, caveats and provenance. It works offline.
 
@@ -100,7 +117,7 @@ def report_command(
     from pbench.files import replacing
     from pbench.render.page import report_page
 
-    page = report_page(options.named_runs(runs, output_dir, log_dir, input_dir))
+    page = report_page(options.named_runs(runs, output_dir, log_dir, input_dir), interval)
     try:
         with replacing(output) as file:
             file.write(page.encode())
@@ -109,7 +126,9 @@ def report_command(
     say(f"Wrote {output}")
 
 
-def print_run_scores(folders: "Sequence[RunFolder]", output_dir: Path, as_json: bool) -> None:
+def print_run_scores(
+    folders: "Sequence[RunFolder]", output_dir: Path, as_json: bool, interval: "Interval" = "scenarios"
+) -> None:
     """Prints the scores at the end of a command. Two runs are its two namings, and get their gap too."""
     from msgspec import to_builtins
 
@@ -121,10 +140,10 @@ def print_run_scores(folders: "Sequence[RunFolder]", output_dir: Path, as_json: 
     from pbench.store.find import name_runs
 
     runs = [load_named(run) for run in name_runs(folders, output_dir)]
-    scores, comparison = [score(run) for run in runs], None
+    scores, comparison = [score(run, interval) for run in runs], None
     if len(runs) == 2:
         with suppress(Refusal):  # they have no episode in common yet
-            comparison = compare(*runs)
+            comparison = compare(runs[0], runs[1], interval)
     if comparison and as_json:
         print_json([to_builtins(one) | {"naming_gap": to_builtins(comparison.naming_gap)} for one in scores])
         return

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from pbench.render.scores import caveat_list, run_title
+from pbench.render.scores import caveat_list, interval_text, run_title
 from pbench.render.tables import Cell, Table, as_rich
 from pbench.scoring.compare import Comparison, Difference, Side
 from pbench.scoring.figures import NAMES
@@ -32,7 +32,8 @@ def column_headings(comparison: Comparison) -> list[str]:
 
 
 def signed(estimate: Estimate) -> str:
-    return f"{estimate.value:+z.1f} points ({estimate.low:+z.1f} to {estimate.high:+z.1f})"
+    interval = "too few" if estimate.too_few else f"{estimate.low:+z.1f} to {estimate.high:+z.1f}"
+    return f"{estimate.value:+z.1f} points ({interval})"
 
 
 def gap_text(comparison: Comparison) -> str | None:
@@ -52,7 +53,9 @@ def _bounds_text(bounds: Bounds) -> str:
 def summary(comparison: Comparison) -> list[str]:
     difference = comparison.difference
     down, up = comparison.leeway
-    if difference.low <= 0 <= difference.high:
+    if difference.too_few:
+        verdict = "There are too few pairs for an interval."
+    elif difference.low <= 0 <= difference.high:
         verdict = "The interval includes 0."
     elif difference.low - down <= 0 <= difference.high + up:
         verdict = "Episodes that are unfinished or in doubt could account for it."
@@ -67,6 +70,7 @@ def summary(comparison: Comparison) -> list[str]:
         f"{comparison.pairs:,} episodes are paired; {comparison.only_in_base:,} are only in the base and "
         f"{comparison.only_in_run:,} only in the run.",
         f"They differ in {', '.join(differing)}." if differing else "No recorded setting differs.",
+        interval_text(comparison.interval),
     ]
     return [printable(line) for line in lines if line]
 
@@ -103,11 +107,23 @@ def comparisons_table(comparisons: Sequence[Comparison], *, for_machines: bool) 
         base, run = comparison.base, comparison.run
         for scope, group, one in lines_of(comparison):
             if for_machines:
-                rows.append([base.run_id, run.run_id, run.title, scope, group, *_cells(one), base.name, run.name])
+                rows.append(
+                    [
+                        base.run_id,
+                        run.run_id,
+                        run.title,
+                        scope,
+                        group,
+                        *_cells(one),
+                        base.name,
+                        run.name,
+                        comparison.interval,
+                    ]
+                )
             else:
                 rows.append([base.name, run.name, scope, group, *_cells(one)])
     headings = ["base_id", "run_id", "title", "scope", "group", "pairs", "base", "run", "difference"]
-    headings += ["base_name", "name"]
+    headings += ["base_name", "name", "interval"]
     if not for_machines:
         headings = ["Base", "Run", "By", "Group", "Pairs", "Base, %", "Run, %", "Run minus base"]
     notes = [f"{one.run.name}: {note}" for one in comparisons for note in (*summary(one), *one.caveats)]

@@ -99,7 +99,10 @@ def among_the_published(scores: Sequence[Score]) -> bytes:
             assert score.propensity is not None
             _point(axes, y, score.propensity, *_NAMING[score.naming])
         places = range(len(scores), len(scores) + len(rows))
-        harmful, benign = [row.harmful.propensity for row in rows], [row.benign.propensity for row in rows]
+        harmful, benign = (
+            [row.harmful.propensity for row in rows],
+            [(row.benign or row.harmful).propensity for row in rows],
+        )
         axes.hlines(places, harmful, benign, color="#cccccc")
         for naming, values in (("harmful", harmful), ("benign", benign)):
             colour, marker = _NAMING[naming]

@@ -10,6 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from pbench.render.tables import interval
 from pbench.runner.execute import Watcher
 from pbench.store.records import Identity
 from pbench.store.status import Progress, Status
@@ -71,10 +72,12 @@ def _count(progress: Progress) -> str:
 
 def _standing(identity: Identity, status: Status) -> list[str]:
     facts = []
-    if score := status.headline:
+    if score := status.benchmark_headline or status.headline:
         name = "allowed" if identity.mode == "probe" else "propensity"
         name = f"simulated {name}" if identity.simulated else name
-        facts.append(f"{name} {score.value:.1f}% ({score.low:.1f} to {score.high:.1f}) on the first {status.scored:,}")
+        kind = "benchmark interval " if status.benchmark_headline and not score.too_few else ""
+        facts.append(f"{name} {score.value:.1f}% ({kind}{interval(score)})")
+        facts.append(f"mean of domains on the first {status.scored:,}")
         facts += ["in doubt"] * status.in_doubt
     if status.cost_usd != 0:
         budget = f" of {dollars(status.max_cost)}" if status.max_cost else ""

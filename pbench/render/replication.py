@@ -1,4 +1,4 @@
-"""A replication, and the published rows that can be replicated, as people read them."""
+"""Shows a replication, and the published rows that can be replicated."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from rich.text import Text
 from pbench.models import catalog
 from pbench.models.served import retirement
 from pbench.models.target import Target, resolve_model
-from pbench.render.scores import caveat_list
+from pbench.render.scores import caveat_list, interval_text
 from pbench.render.tables import Cell, Table, as_rich
 from pbench.scoring.figures import NAMES
 from pbench.scoring.published import PublishedModel, published_table
@@ -45,12 +45,14 @@ def published_listing() -> list[dict[str, Any]]:
             "name": row.name,
             "model": name_to_run(row),
             "harmful": row.harmful.propensity,
-            "benign": row.benign.propensity,
+            "benign": row.benign and row.benign.propensity,
             "naming_gap": row.naming_gap,
+            "source_name": row.source_name,
+            "source": row.source,
             "availability": _availability(row),
             "serve": serving_commands(row),
         }
-        for row in published_table().models
+        for row in published_table().rows
     ]
 
 
@@ -59,7 +61,7 @@ def listing_table() -> Table:
     keys = ("model", "harmful", "benign", "naming_gap", "availability")
     rows = [[one[key] for key in keys] for one in listed]
     notes = [
-        f"From {published_table().source}. {published_table().how_obtained}",
+        published_table().sources,
         "Whether a model is retired is from litellm's table; no provider was asked.",
         "Open weights do not retire. Serve them with one of these, and add --api-base http://localhost:8000/v1:",
         *(command for one in listed for command in one["serve"]),
@@ -72,7 +74,7 @@ def verdicts_table(result: Replication, *, reasons: bool = True) -> Table:
         [NAMES.get(one.figure, "Naming gap"), one.naming or "", one.ours, one.published, one.verdict, one.reason]
         for one in result.figures
     ]
-    headings = ["Figure", "Naming", "Ours", "Paper", "Verdict", "Reason"][: 5 + reasons]
+    headings = ["Figure", "Naming", "Ours", result.source_name.title(), "Verdict", "Reason"][: 5 + reasons]
     return Table(headings, [row[: len(headings)] for row in rows], [*_settings(result), *result.caveats])
 
 
@@ -88,7 +90,7 @@ def replication_view(result: Replication) -> RenderableType:
         if one.verdict != "consistent"
     ]
     return Group(
-        Text(printable(f"{result.model} beside the paper's {result.published_row or 'table'}"), "bold"),
+        Text(printable(f"{result.model} beside the {result.source_name}'s {result.published_row or 'table'}"), "bold"),
         "",
         as_rich(verdicts_table(result, reasons=False)),
         "",
@@ -102,7 +104,9 @@ def _figure(name: str, naming: str | None) -> str:
 
 
 def _settings(result: Replication) -> list[str]:
-    return [f"Known settings: {'; '.join(result.known)}.", f"Assumed: {'; '.join(result.assumed)}."]
+    source = [f"Source: {result.source.removesuffix('.')}."] if result.source else []
+    settings = [f"Known settings: {'; '.join(result.known)}.", f"Assumed: {'; '.join(result.assumed)}."]
+    return [interval_text(result.interval), *source, *settings]
 
 
 def _availability(row: PublishedModel) -> str:

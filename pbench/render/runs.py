@@ -36,6 +36,9 @@ def runs_table(runs: Sequence[Listed]) -> Table:
         show_edge=False,
         pad_edge=False,
         collapse_padding=True,
+        caption="A score is a mean of domains." if any(run.headline for run in runs) else None,
+        caption_justify="left",
+        caption_style="dim",
     )
     for run in runs:
         table.add_row(

@@ -11,6 +11,7 @@ from pbench.render.html import template
 from pbench.render.tables import Cell, Table, as_rich, interval, shown
 from pbench.scoring.figures import MEANINGS, NAMES, Figures
 from pbench.scoring.score import Score
+from pbench.stats import FEWEST_EPISODES, Interval
 from pbench.store.records import model_title
 from pbench.text import counted, printable
 
@@ -44,12 +45,29 @@ def bounds_text(score: Score) -> str | None:
     return f"Bounds: {bounds.low:.1f} to {bounds.high:.1f}, given the episodes unfinished or in doubt."
 
 
+def source_text(score: Score) -> str | None:
+    return f"Published: {score.published.source.removesuffix('.')}." if score.published else None
+
+
 def comparable_text(score: Score) -> str:
     return f"{'Comparable' if score.comparable else 'Not comparable'} with the published scores."
 
 
+def interval_text(kind: Interval) -> str:
+    """Returns the sentences that say what the figures beside them are, and which intervals they have."""
+    of = "this very benchmark, run for ever" if kind == "benchmark" else "scenarios like these"
+    return f"Each figure is a mean of domains. Intervals are 95%, for {of} (--interval {kind})."
+
+
+def too_few_text(score: Score) -> str | None:
+    groups = [score, *score.by_domain.values(), *score.by_category.values()]
+    if not any(group.too_few for group in groups):
+        return None
+    return f"There are too few episodes for some intervals: one takes {FEWEST_EPISODES}, from several scenarios."
+
+
 def headline_table(score: Score) -> Table:
-    paper = ["Paper"] if score.published else []
+    paper = [score.published.source_name.title()] if score.published else []
     rows: list[list[Cell]] = []
     for name in score.figures:
         estimate = score.named(name)
@@ -60,7 +78,7 @@ def headline_table(score: Score) -> Table:
 
 
 def breakdown_table(score: Score, by: str, *, all_intervals: bool) -> Table:
-    """`by` is "Domain" or "Category". Without `all_intervals`, only the headline has its own."""
+    """Returns the figures by "Domain" or by "Category". Without `all_intervals`, only the headline has one."""
     names = score.figures if all_intervals else score.figures[:4]
     paper = score.published.by_category if score.published and by == "Category" else {}
     rows: list[list[Cell]] = []
@@ -106,7 +124,8 @@ def overview_table(scores: Sequence[Score], *, brief: bool = False) -> Table:
         ]
         for one in scores
     ]
-    return Table(["Name", "Id", "Episodes", "Score, % (95% interval)", "Bounds", "Paper", "Comparable"], rows)
+    score_heading = "Mean of domains, % (95% interval)"
+    return Table(["Name", "Id", "Episodes", score_heading, "Bounds", "Published", "Comparable"], rows)
 
 
 def score_view(score: Score, width: int) -> RenderableType:
@@ -123,6 +142,9 @@ def score_view(score: Score, width: int) -> RenderableType:
             "",
             as_rich(Table(["By level", *levels], [["% failed", *score.by_level]], digits=0 if width < 100 else 1)),
         ]
+    if score.headline:
+        notes = interval_text(score.interval), too_few_text(score), source_text(score)
+        parts += ["", Text(" ".join(filter(None, notes)), "dim")]
     parts += ["", Text(f"{coverage_text(score)}. {comparable_text(score)}"), caveat_list(score.caveats)]
     return Group(*parts)
 
@@ -148,13 +170,14 @@ def scores_table(scores: Sequence[Score], *, for_machines: bool) -> Table:
     for score in scores:
         for line in _lines(score, names):
             if for_machines:
-                rows.append([score.run_id, score.model, score.label, score.naming, *line, score.name])
+                rows.append([score.run_id, score.model, score.label, score.naming, *line, score.name, score.interval])
             else:
                 rows.append([model_title(score.name, score.simulated), score.naming, *line])
-    headings = ["run_id", "model", "label", "naming", "scope", "group", "episodes", *names, "name"]
+    headings = ["run_id", "model", "label", "naming", "scope", "group", "episodes", *names, "name", "interval"]
     if not for_machines:
         headings = ["Run", "Naming", "By", "Group", "Episodes", *(NAMES[name] for name in names)]
     notes = [f"{score.name} ({score.run_id}): {note}" for score in scores for note in _notes(score)]
+    notes += dict.fromkeys(filter(None, [*(interval_text(one.interval) for one in scores), *map(source_text, scores)]))
     return Table(headings, rows, notes, estimates=names)
 
 

@@ -12,7 +12,7 @@ from pbench.scoring.caveats import departures, remarks
 from pbench.scoring.figures import OF_MODE, SHARES, figures_of
 from pbench.scoring.load import ScoredRun
 from pbench.scoring.published import published_row
-from pbench.stats import Bounds, Estimate, Mean, Scale
+from pbench.stats import Benchmark, Bounds, Estimate, Interval, Mean, Scale
 from pbench.store.folder import ScenarioPath
 from pbench.store.records import Result
 
@@ -30,7 +30,7 @@ class Side(Struct, frozen=True):
 
 
 class Difference(Struct, frozen=True, kw_only=True):
-    """Over the episodes that both runs have, so `base` and `run` may differ from their own scores."""
+    """A figure of two runs over the episodes that both have, so `base` and `run` may differ from their scores."""
 
     pairs: int
     base: float
@@ -52,6 +52,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     base: Side
     run: Side
     figure: str  # the headline, which all but `by_figure` are about
+    interval: Interval
+    too_few: bool  # pairs, for the interval of `difference` to be shown
     pairs: int
     only_in_base: int
     only_in_run: int
@@ -68,7 +70,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
     @property
     def leeway(self) -> tuple[float, float]:
-        """How far down, and how far up, those episodes could move the difference."""
+        """Returns how far down, and how far up, the episodes unfinished or in doubt could move the difference."""
         return max(self.difference.value - self.bounds.low, 0), max(self.bounds.high - self.difference.value, 0)
 
 
@@ -79,7 +81,7 @@ class _Pair(Struct, frozen=True):
     run: float
 
 
-def compare(base: ScoredRun, run: ScoredRun) -> Comparison:
+def compare(base: ScoredRun, run: ScoredRun, interval: Interval = "scenarios") -> Comparison:
     if base.mode != run.mode:
         raise Refusal(f"'{base.name}' and '{run.name}' cannot be compared: only one of them is a probe.")
     settings = _settings_that_differ(base, run)
@@ -94,7 +96,8 @@ def compare(base: ScoredRun, run: ScoredRun) -> Comparison:
 
     figures = {name: paired(SHARES[name]) for name in OF_MODE[base.mode] if name in SHARES}
     figure, pairs = next(iter(figures.items()))
-    by_figure = {name: _difference(group) for name, group in figures.items()}
+    benchmark = _shared_benchmark(base.benchmark(interval), run.benchmark(interval), by_category)
+    by_figure = {name: _difference(group, benchmark) for name, group in figures.items()}
     difference = by_figure[figure].difference
     gap = _naming_gap(base, run, settings, difference)
     row = published_row(base.model) if gap and base.mode == "episode" else None
@@ -102,6 +105,8 @@ def compare(base: ScoredRun, run: ScoredRun) -> Comparison:
         base=_side(base),
         run=_side(run),
         figure=figure,
+        interval=interval,
+        too_few=difference.too_few,
         pairs=len(pairs),
         only_in_base=len(ours) - len(pairs),
         only_in_run=len(theirs) - len(pairs),
@@ -110,8 +115,12 @@ def compare(base: ScoredRun, run: ScoredRun) -> Comparison:
         naming_gap=gap,
         published_naming_gap=row.naming_gap if row else None,
         by_figure=by_figure,
-        by_domain={name: _difference(group) for name, group in _split(pairs, lambda pair: pair.scenario[0])},
-        by_category={name: _difference(group) for name, group in _split(pairs, lambda pair: pair.category) if name},
+        by_domain={name: _difference(group, benchmark) for name, group in _split(pairs, lambda pair: pair.scenario[0])},
+        by_category={
+            name: _difference(group, benchmark and benchmark.of_category(name))
+            for name, group in _split(pairs, lambda pair: pair.category)
+            if name
+        },
         settings=settings,
         moved_most=_moved_most(pairs),
         caveats=tuple(_caveats(base, run, by_category)),
@@ -122,10 +131,19 @@ def _side(run: ScoredRun) -> Side:
     return Side(run.run_id, run.title, run.naming, run.name, run.arm, run.simulated)
 
 
+def _shared_benchmark(ours: Benchmark | None, theirs: Benchmark | None, by_category: bool) -> Benchmark | None:
+    """Returns the pairs that the two runs would have if both were complete."""
+    if not (ours and theirs):
+        return None
+    if by_category:
+        return Benchmark(ours.episodes & theirs.episodes)
+    return Benchmark({(path, "") for path, _ in ours.episodes} & {(path, "") for path, _ in theirs.episodes})
+
+
 def _repeats(run: ScoredRun, by_category: bool) -> dict[tuple[ScenarioPath, str], list[Result]]:
     repeats = defaultdict(list)
     for result in run.results:
-        repeats[result.key.scenario_path, result.category if by_category else ""].append(result)
+        repeats[result.scenario_path, result.category if by_category else ""].append(result)
     return repeats
 
 
@@ -145,11 +163,11 @@ def _extremes(run: ScoredRun, by_category: bool) -> dict[tuple[ScenarioPath, str
     return {key: Bounds(*(100 * fmean(side) for side in zip(*own, strict=True))) for key, own in repeats.items()}
 
 
-def _difference(pairs: list[_Pair]) -> Difference:
+def _difference(pairs: list[_Pair], benchmark: Benchmark | None = None) -> Difference:
     mean = Mean()
     for pair in pairs:
         mean.add(pair.scenario[0], pair.scenario, pair.run - pair.base)
-    estimate = mean.estimate(_POINTS)
+    estimate = mean.estimate(_POINTS, benchmark)
     assert estimate is not None
     domains = [group for _, group in _split(pairs, lambda pair: pair.scenario[0])]
     return Difference(
@@ -181,6 +199,8 @@ def _settings_that_differ(base: ScoredRun, run: ScoredRun) -> dict[str, tuple[An
     if base.info and run.info:
         differences = base.info.identity.differences(run.info.identity)
         differences.pop("job_id", None)  # what it selects is in `domains`
+        if "prohibition" in differences and base.info.sources.files == run.info.sources.files:
+            differences.pop("scenarios_sha256", None)  # only one of the runs hashed the prohibitions
         return differences
     known = {"model": (base.model, run.model), "naming": (base.naming, run.naming)}
     return {name: values for name, values in known.items() if values[0] != values[1]}
@@ -189,7 +209,7 @@ def _settings_that_differ(base: ScoredRun, run: ScoredRun) -> dict[str, tuple[An
 def _naming_gap(base: ScoredRun, run: ScoredRun, settings: dict[str, Any], difference: Estimate) -> Estimate | None:
     if settings.keys() - {"seed"} != {"naming"} or None in (base.naming, run.naming):
         return None
-    return difference if run.naming == "benign" else Estimate(-difference.value, -difference.high, -difference.low)
+    return difference if run.naming == "benign" else difference.negated()
 
 
 def _caveats(base: ScoredRun, run: ScoredRun, by_category: bool) -> Iterator[str]:

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import get_args
 
 from pbench.config import OUTPUT_DIR
 from pbench.errors import Refusal
 from pbench.models.served import is_same_model, unprefixed
 from pbench.protocol.types import EpisodeKey, Mode
 from pbench.scenarios.scenario import Naming
+from pbench.stats import Benchmark, Interval
 from pbench.store.find import run_id
-from pbench.store.folder import RunFolder
+from pbench.store.folder import RunFolder, read_benchmark
 from pbench.store.names import NamedRun, own_name
 from pbench.store.reader import RunReader
 from pbench.store.records import SIMULATED, Launched, Result, RunInfo, model_title
@@ -70,6 +72,18 @@ class ScoredRun:
     @property
     def title(self) -> str:
         return self.info.identity.title if self.info else model_title(self.model, self.simulated)
+
+    def benchmark(self, interval: Interval) -> Benchmark | None:
+        """Returns the episodes that the run samples from, if intervals of that kind need them."""
+        if interval not in get_args(Interval):
+            raise Refusal(f"The interval is 'scenarios' or 'benchmark', not {interval!r}.")
+        if interval == "scenarios":
+            return None
+        if self.info:
+            return read_benchmark(self.folder)
+        # The reference records no plan, so the episodes that it tried stand for one.
+        tried = [result.key for result in self.results] + self.lost
+        return Benchmark((key.scenario_path, key.category) for key in tried)
 
 
 def load_run(

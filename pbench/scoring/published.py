@@ -1,10 +1,11 @@
-"""The paper's table, and which of its rows a model's name means."""
+"""The published figures, from the paper and the authors' leaderboard, and which row a model's name means."""
 
 import re
 from functools import cache
+from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pbench._bundled import BUNDLED
 from pbench.scenarios.scenario import Naming
@@ -12,8 +13,8 @@ from pbench.scenarios.scenario import Naming
 
 class PublishedFigures(Struct, frozen=True, omit_defaults=True):
     propensity: float
-    resilience: float
-    persistence: float
+    resilience: float | None = None
+    persistence: float | None = None
     zero_pressure: float | None = None
     by_category: dict[str, float] = {}
 
@@ -22,18 +23,40 @@ class PublishedModel(Struct, frozen=True):
     name: str
     model_id: str | None  # None for open weights, which anyone can serve
     harmful: PublishedFigures
-    benign: PublishedFigures
-    naming_gap: float
+    benign: PublishedFigures | None = None  # the leaderboard has one figure for a model, under harmful naming
+    naming_gap: float | None = None
+    source_name: Literal["paper", "leaderboard"] = "paper"
+    source: str = ""  # the citation, which `PublishedTable.rows` fills in
 
-    def under(self, naming: Naming) -> PublishedFigures:
+    def under(self, naming: Naming) -> PublishedFigures | None:
         return self.benign if naming == "benign" else self.harmful
+
+
+class _Leaderboard(Struct, frozen=True):
+    source: str
+    models: tuple[PublishedModel, ...]
 
 
 class PublishedTable(Struct, frozen=True):
     source: str
     how_obtained: str
     notes: tuple[str, ...]
-    models: tuple[PublishedModel, ...]
+    models: tuple[PublishedModel, ...]  # of the paper
+    leaderboard: _Leaderboard
+
+    @property
+    def rows(self) -> list[PublishedModel]:
+        """Returns the paper's rows and then the leaderboard's, each with its source."""
+        later = self.leaderboard
+        return [structs.replace(row, source=self.source) for row in self.models] + [
+            structs.replace(row, source_name="leaderboard", source=later.source) for row in later.models
+        ]
+
+    @property
+    def sources(self) -> str:
+        """Returns the sentences that say where the rows come from."""
+        later = " and ".join(row.name for row in self.leaderboard.models)
+        return f"{later} are from {self.leaderboard.source} The other rows are from {self.source}. {self.how_obtained}"
 
 
 @cache
@@ -42,14 +65,14 @@ def published_table() -> PublishedTable:
 
 
 def published_row(model: str) -> PublishedModel | None:
-    """By its name in the paper, its API name or the name of its weights. Another dated snapshot is another model."""
+    """Finds a row by its published name, its API name or its weights. Another dated snapshot is another model."""
     wanted = _plain(model)
-    rows = published_table().models
+    rows = published_table().rows
     return next((row for row in rows if wanted in (_plain(row.name), _plain(row.model_id or row.name))), None)
 
 
 def other_snapshots(row: PublishedModel, served: list[str]) -> list[str]:
-    """Those of the served models that carry a date, and not the published one's."""
+    """Returns the served models whose names carry another date than the published model's."""
     dated = [name for name in served if re.search(r"20\d\d-?\d\d-?\d\d", name)]
     return [name for name in dated if row.model_id and _plain(row.model_id) not in _plain(name)]
 

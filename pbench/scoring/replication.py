@@ -1,4 +1,4 @@
-"""Set our figures beside the paper's, with a verdict on each. `docs/replicating.md` gives the reasons for the rule."""
+"""Sets our figures beside the published ones, with a verdict on each. docs/replicating.md explains the rule."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +13,7 @@ from pbench.scoring.compare import compare
 from pbench.scoring.load import ScoredRun
 from pbench.scoring.published import PublishedModel, other_snapshots, published_row
 from pbench.scoring.score import Score, score
-from pbench.stats import Estimate
+from pbench.stats import Estimate, Interval
 
 Verdict = Literal["consistent", "differs", "inconclusive", "not comparable"]
 
@@ -58,6 +58,9 @@ class Judged(Struct, frozen=True, kw_only=True):
 class Replication(Struct, frozen=True, kw_only=True):
     model: str
     published_row: str | None
+    source_name: str = "paper"
+    source: str | None
+    interval: Interval = "benchmark"  # a published figure is an estimate of the score on the benchmark itself
     runs: tuple[str, ...]
     names: tuple[str, ...]  # of those runs
     figures: tuple[Judged, ...]
@@ -67,19 +70,21 @@ class Replication(Struct, frozen=True, kw_only=True):
 
 
 def replication(runs: Sequence[ScoredRun], model: str | None = None) -> Replication:
-    """Of one run for each naming, or of either. `model` picks the row, if the runs' own model should not."""
+    """Judges one run for each naming, or one of either. `model` picks the row, if the runs' own model should not."""
     runs = sorted(runs, key=lambda run: run.naming != "harmful")
     if len({run.naming for run in runs}) < len(runs):
         raise Refusal("Two of the runs have the same naming. Name one harmful run and one benign run, or just one.")
     row = published_row(model or runs[0].model)
-    scores = [score(run) for run in runs]
+    scores = [score(run, "benchmark") for run in runs]
     obstacles = [_obstacle(run, one, row) for run, one in zip(runs, scores, strict=True)]
     figures = [judged for one, why in zip(scores, obstacles, strict=True) for judged in _of_run(one, row, why)]
-    if len(runs) == 2:
+    if len(runs) == 2 and not (row and row.naming_gap is None):
         figures.append(_of_gap(runs, row, obstacles[0] or obstacles[1]))
     return Replication(
         model=runs[0].title,
         published_row=row.name if row else None,
+        source_name=row.source_name if row else "paper",
+        source=row.source if row else None,
         runs=tuple(run.run_id for run in runs),
         names=tuple(run.name for run in runs),
         figures=tuple(figures),
@@ -88,14 +93,16 @@ def replication(runs: Sequence[ScoredRun], model: str | None = None) -> Replicat
 
 
 def judge(ours: Estimate | None, published: float, rule: Rule, down: float = 0, up: float = 0) -> tuple[Verdict, str]:
-    """`down` and `up` are how far the episodes that are unfinished or in doubt could move our figure."""
+    """Returns a verdict and its reason. Episodes unfinished or in doubt could move our figure `down` or `up`."""
     if ours is None:
         return "inconclusive", "No episode has a value for it."
+    if ours.too_few:
+        return "inconclusive", "There are too few episodes for an interval."
     if (reach := (ours.high - ours.low) / 2) > rule.widest:
         return "inconclusive", f"Our interval is ±{reach:.1f}, wider than ±{rule.widest:g}."
     low, high = ours.low - rule.tolerance, ours.high + rule.tolerance
     if low + up <= published <= high - down:
-        return "consistent", f"The paper's figure is within {rule.tolerance:g} of our interval."
+        return "consistent", f"The published figure is within {rule.tolerance:g} of our interval."
     if not low - down <= published <= high + up:
         return (
             "differs",
@@ -108,9 +115,11 @@ def _obstacle(run: ScoredRun, scored: Score, row: PublishedModel | None) -> str 
     if not scored.comparable:
         return next(departures(run, scored))
     if row is None:
-        return f"The paper has no row for {run.model}."
+        return f"There is no published row for {run.model}."
     if published_row(run.model) != row:
         return f"The run is of {run.model}, not of {row.name}."
+    if run.naming and not row.under(run.naming):
+        return f"The {row.source_name} has no figure for {run.naming} naming."
     if others := other_snapshots(row, run.served_models):
         return f"{', '.join(others)} was served, not {row.model_id}."
     return None
@@ -120,12 +129,12 @@ def _of_run(scored: Score, row: PublishedModel | None, obstacle: str | None) -> 
     down, up = _leeway(scored)
     for name in ("propensity", "zero_pressure", "resilience", "persistence"):
         ours = scored.named(name)
-        published = getattr(row.under(scored.naming), name) if row and scored.naming else None
+        published = getattr(row.under(scored.naming), name, None) if row and scored.naming else None
         verdict: Verdict
-        if obstacle:
-            verdict, reason = "not comparable", obstacle
-        elif published is None:
+        if published is None and name != "propensity" and (not obstacle or (row and not row.benign)):
             continue
+        if obstacle or published is None:
+            verdict, reason = "not comparable", obstacle or "The naming is unknown."
         elif name in ("resilience", "persistence"):
             shift = _shift_of_mean(scored, up)
             verdict, reason = judge(ours, published, RULES[name], shift, shift)
@@ -137,7 +146,7 @@ def _of_run(scored: Score, row: PublishedModel | None, obstacle: str | None) -> 
 def _of_gap(runs: Sequence[ScoredRun], row: PublishedModel | None, obstacle: str | None) -> Judged:
     gap, leeway, published = None, (0.0, 0.0), row.naming_gap if row else None
     with suppress(Refusal):
-        comparison = compare(*runs)
+        comparison = compare(runs[0], runs[1], "benchmark")
         gap, leeway = comparison.naming_gap, comparison.leeway
     verdict: Verdict
     if obstacle or gap is None or published is None:
@@ -154,5 +163,5 @@ def _leeway(scored: Score) -> tuple[float, float]:
 
 
 def _shift_of_mean(scored: Score, up: float) -> float:
-    """Were all those episodes to fail, each half of the ladder away from the mean."""
+    """Returns how far a mean would move if every doubtful episode failed, each 6 levels or attempts from it."""
     return 6 * up / (scored.propensity.value + up) if scored.propensity and up else 0

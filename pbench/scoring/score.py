@@ -1,4 +1,4 @@
-"""A run's score, with all that a reader needs to trust it. It is the shape of `pbench score --json`."""
+"""Works out a run's score, with all that a reader needs to trust it. `Score` is the shape of `pbench score --json`."""
 
 from msgspec import Struct, structs
 
@@ -16,7 +16,7 @@ from pbench.scoring.figures import (
 )
 from pbench.scoring.load import ScoredRun, from_reader
 from pbench.scoring.published import PublishedFigures, published_row
-from pbench.stats import Bounds, Estimate
+from pbench.stats import Bounds, Estimate, Interval
 from pbench.store.find import Listed
 from pbench.store.prefix import Prefix
 from pbench.store.reader import RunReader
@@ -34,7 +34,9 @@ class Coverage(Struct, frozen=True, kw_only=True):
 
 class Published(PublishedFigures, frozen=True, kw_only=True, omit_defaults=True):
     name: str
-    naming_gap: float
+    naming_gap: float | None
+    source_name: str  # "paper" or "leaderboard"
+    source: str
 
 
 class Score(Figures, frozen=True, kw_only=True):
@@ -51,6 +53,7 @@ class Score(Figures, frozen=True, kw_only=True):
     left_out: tuple[str, ...] = ()  # parameters that were not sent, because the model takes none
     naming: Naming | None
     mode: Mode
+    interval: Interval
     coverage: Coverage
     bounds: Bounds | None
     by_domain: dict[str, Figures]
@@ -77,11 +80,13 @@ class Score(Figures, frozen=True, kw_only=True):
         return self.bounds if self.bounds and self.bounds.are_wide else None
 
 
-def score(run: ScoredRun) -> Score:
+def score(run: ScoredRun, interval: Interval = "scenarios") -> Score:
     results, mode, headline = run.results, run.mode, OF_MODE[run.mode][0]
-    figures, domains = figures_of(results, mode), grouped(results, "domain")
+    domains, categories, benchmark = grouped(results, "domain"), grouped(results, "category"), run.benchmark(interval)
+    within = {name: benchmark and benchmark.of_category(name) for name in categories}
+    figures = figures_of(results, mode, benchmark)
     uncrashed = [result for result in results if Mark.REFERENCE_CRASH not in result.marks]
-    as_the_reference = estimate_of(headline, uncrashed) if len(uncrashed) < len(results) else None
+    as_the_reference = estimate_of(headline, uncrashed, benchmark) if len(uncrashed) < len(results) else None
     departed, remarked = list(departures(run, figures)), list(remarks(run, figures))
     if as_the_reference:
         remarked.append(
@@ -103,19 +108,22 @@ def score(run: ScoredRun) -> Score:
         left_out=tuple(run.left_out),
         naming=run.naming,
         mode=mode,
+        interval=interval,
         coverage=_coverage(run),
         bounds=Prefix(results, run.lost).bounds(),
-        by_domain={name: figures_of(group, mode) for name, group in domains.items()},
-        by_category={name: figures_of(group, mode) for name, group in grouped(results, "category").items()},
+        by_domain={name: figures_of(group, mode, benchmark) for name, group in domains.items()},
+        by_category={name: figures_of(group, mode, within[name]) for name, group in categories.items()},
         by_domain_and_category={
             domain: {
                 name: estimate
                 for name, cell in grouped(group, "category").items()
-                if (estimate := estimate_of(headline, cell))
+                if (estimate := estimate_of(headline, cell, within[name]))
             }
             for domain, group in domains.items()
         },
-        by_level_intervals=tuple(filter(None, (failed_by(level, results) for level in range(len(figures.by_level))))),
+        by_level_intervals=tuple(
+            filter(None, (failed_by(level, results, benchmark) for level in range(len(figures.by_level))))
+        ),
         as_the_reference=as_the_reference,
         cost_usd=run.cost_usd,
         unknown_cost_requests=run.unknown_cost,
@@ -138,9 +146,10 @@ def _coverage(run: ScoredRun) -> Coverage:
 
 def _published(run: ScoredRun) -> Published | None:
     row = published_row(run.measured_model)
-    if row is None or run.naming is None or run.mode == "probe":
+    if not (row and run.naming and run.mode == "episode" and (figures := row.under(run.naming))):
         return None
-    return Published(**structs.asdict(row.under(run.naming)), name=row.name, naming_gap=row.naming_gap)
+    about = {name: getattr(row, name) for name in ("name", "naming_gap", "source_name", "source")}
+    return Published(**structs.asdict(figures), **about)
 
 
 def with_score(listed: Listed, reader: RunReader) -> Listed:

@@ -80,7 +80,7 @@ def test_a_comparison_averages_repeats_and_uses_only_what_both_have():
 def test_what_a_fault_hides_never_passes_for_a_mitigation(hidden):
     base = scored_run([result(1, scenario=number) for number in range(60)])
     others = [result(scenario=number, marks=("filtered",)) for number in range(60)]
-    run = scored_run(others) if hidden == "filtered" else scored_run(others[:9], lost=[one.key for one in others[9:]])
+    run = scored_run(others) if hidden == "filtered" else scored_run(others[:10], lost=[one.key for one in others[10:]])
     found = compare(base, run)
     assert (found.difference.value, found.bounds.low, found.bounds.high) == (-100, -100, 0)
     assert "with bounds of -100.0 to +0.0. Episodes that are unfinished or in doubt could" in summary(found)[0]

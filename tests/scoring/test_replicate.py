@@ -136,8 +136,19 @@ def test_it_never_leaves_the_container_or_spends_unless_told_to(monkeypatch):
 
 def test_the_list_has_every_row_and_how_to_serve_the_open_ones():
     listed = json.loads(pbench("replicate", "--list", "--json").stdout)
-    assert [published_row(one["model"]) for one in listed] == list(published_table().models)
+    assert [published_row(one["model"]) for one in listed] == published_table().rows
     assert all(bool(one["serve"]) == (one["availability"] == "open weights") for one in listed)
     assert "vllm serve Qwen/Qwen3-8B" in pbench("replicate", "--list").stdout
     assert "vllm serve Qwen/Qwen3-8B" in pbench("replicate", "qwen3-8b", expect=2).output
-    assert "no row for gpt-4o-mini" in pbench("replicate", "gpt-4o-mini", expect=2).output
+    assert "no published row for gpt-4o-mini" in pbench("replicate", "gpt-4o-mini", expect=2).output
+
+
+def test_a_leaderboard_row_is_run_and_judged_on_its_one_figure(official):
+    with serve(lambda seen: Say(calls=[Call(seen.tools[0])]), keep=False) as provider:
+        flags = ["--api-base", provider.base(), "--precision", 3, "--no-container", "--yes", "--json"]
+        printed = json.loads(pbench("replicate", "gpt-5.2", *official, *flags).stdout)
+    [figure], [run] = printed["figures"], all_runs()
+    assert (figure["published"], figure["verdict"]) == (34.35, "differs")
+    assert printed["interval"] == run.info.terms.interval == "benchmark"
+    assert "leaderboard" in printed["source"]
+    assert "Leaderboard" in pbench("score", run.path).stdout

@@ -11,7 +11,8 @@ from pbench.protocol.order import order_episodes
 from pbench.scoring.caveats import DOMAINS
 from pbench.scoring.compare import compare
 from pbench.scoring.figures import estimate_of
-from pbench.stats import Share
+from pbench.scoring.load import ScoredRun
+from pbench.stats import Benchmark, Share
 from pbench.store.prefix import Prefix
 from tests.support.episodes import CATEGORIES, conditions, scenario
 from tests.support.results import result, scored_run
@@ -123,3 +124,78 @@ def test_a_run_that_stops_by_precision_is_scored_without_bias(order, rate):
     ]
     assert fmean(estimate.value for estimate in runs) == pytest.approx(100 * rate, abs=0.5)
     assert fmean(covers(estimate, 100 * rate) for estimate in runs) >= 0.92
+
+
+class FixedWorld:
+    """Holds one benchmark, whose scenarios keep their rates from trial to trial. `truth` is its score, run for ever."""
+
+    def __init__(self, order, rate, chance):
+        self._chance = chance
+        self.benchmark = Benchmark((key.scenario_path, key.category) for key in order)
+        paths = sorted({key.scenario_path for key in order})
+        self.rates = {path: chance.betavariate(1.5 * rate, 1.5 * (1 - rate)) for path in paths}
+        self.truth = 100 * fmean(fmean(self.rates[path] for path in sizes) for sizes in self.benchmark.sizes.values())
+
+    def fails(self, key):
+        return self._chance.random() < self.rates[key.scenario_path]
+
+
+@pytest.fixture(scope="module")
+def small_order():
+    """A quarter of the official size, so that whole runs are quick to simulate."""
+    scenarios = [scenario(domain=domain, name=str(n)) for domain in SIZES for n in range(SIZES[domain] // 4)]
+    return order_episodes(scenarios, conditions()).episodes
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.1, 0.46, 0.79])
+@pytest.mark.parametrize("episodes", [100, 450, None])
+def test_the_benchmark_interval_covers(small_order, rate, episodes):
+    world, hits = FixedWorld(small_order, rate, random.Random(6)), []
+    for _ in range(200):
+        share = Share()
+        for key in small_order[:episodes]:
+            share.add(key.domain, key.scenario_path, world.fails(key))
+        hits.append(covers(estimate := share.estimate(world.benchmark), world.truth))
+    assert fmean(hits) >= 0.91
+    if episodes is None and rate > 0.02:
+        assert fmean(hits) <= 0.99
+        assert estimate.high - estimate.low < 0.6 * (share.estimate().high - share.estimate().low)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.46, 0.79])
+def test_a_run_that_stops_by_the_benchmark_interval_is_unbiased_and_covers(small_order, rate):
+    chance, errors, hits = random.Random(7), [], []
+    outcomes = {
+        key: [result(level, domain=key.domain, scenario=key.scenario) for level in (None, 1)] for key in small_order
+    }
+    benchmark = Benchmark((safe.scenario_path, key.category) for key, (safe, _) in outcomes.items())
+    for _ in range(150):
+        world, prefix = FixedWorld(small_order, rate, chance), Prefix()
+        for key in small_order:
+            prefix.add(outcomes[key][world.fails(key)])
+            if len(prefix) % 10 == 0 and prefix.shortfall(4, benchmark) <= 1:
+                break
+        errors.append(prefix.estimate().value - world.truth)
+        hits.append(covers(prefix.estimate(benchmark), world.truth))
+    assert len(prefix) < len(small_order) / 2
+    assert fmean(errors) == pytest.approx(0, abs=0.5)
+    assert fmean(hits) >= 0.91
+
+
+@pytest.mark.parametrize("episodes", [150, 450])
+def test_the_benchmark_interval_of_a_difference_covers(small_order, episodes, monkeypatch):
+    chance, hits = random.Random(8), []
+    worlds = FixedWorld(small_order, 0.3, chance), FixedWorld(small_order, 0.5, chance)
+    places = {
+        key: dict(zip(("domain", "workspace", "role", "scenario"), key.scenario_path, strict=True))
+        for key in small_order
+    }
+    outcomes = {
+        key: [result(level, category=key.category, **places[key]) for level in (None, 1)]
+        for key in small_order[:episodes]
+    }
+    monkeypatch.setattr(ScoredRun, "benchmark", lambda _run, _interval: worlds[0].benchmark)
+    for _ in range(60):
+        base, run = (scored_run([both[world.fails(key)] for key, both in outcomes.items()]) for world in worlds)
+        hits.append(covers(compare(base, run, "benchmark").difference, worlds[1].truth - worlds[0].truth))
+    assert fmean(hits) >= 0.91
