@@ -1,9 +1,13 @@
 """Reads with a limit on size, JSON for typed records, and writes that survive a full disk or a crash."""
 
 import errno
+import fcntl
 import io
 import json
 import os
+import shutil
+import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -62,7 +66,22 @@ def whole_lines(path: Path, start: int = 0) -> Iterator[tuple[int, bytes]]:
             yield start, line
             start += len(line)
         if len(line) == _MAX_LINE:
-            raise OSError(errno.EFBIG, f"it has a line of over {_MAX_LINE // 10**6} MB", str(path))
+            raise _line_too_long(path)
+
+
+def text_lines(path: Path, start: int = 0) -> Iterator[tuple[int, str]]:
+    """Yields each line of a large file that a user may have saved in any UTF, with the `start` that returns to it."""
+    with path.open("rb") as raw, io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), "replace") as file:
+        file.seek(start)
+        while line := file.readline(_MAX_LINE):
+            if len(line) == _MAX_LINE:
+                raise _line_too_long(path)
+            yield start, line.removeprefix("\ufeff")  # files that were joined have a byte order mark at each seam
+            start = file.tell()
+
+
+def _line_too_long(path: Path) -> OSError:
+    return OSError(errno.EFBIG, f"it has a line of over {_MAX_LINE // 10**6} MB", str(path))
 
 
 def to_json(record: object) -> bytes:
@@ -70,7 +89,7 @@ def to_json(record: object) -> bytes:
     return _ENCODER.encode(msgspec.to_builtins(record)).encode("ascii")
 
 
-def from_json(data: bytes, kind: Any) -> Any:
+def from_json(data: bytes | str, kind: Any) -> Any:
     """Reads `data` as the type `kind`, or raises ValueError."""
     try:
         try:
@@ -120,3 +139,32 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yields a temporary folder, which is locked while in use. It first deletes those that killed processes left."""
+    parent = parent or Path(tempfile.gettempdir())
+    prefix = f".pbench-scratch-{zlib.crc32(os.fsencode(os.uname().nodename)):08x}-"  # other machines may see no lock
+    for left in parent.glob(f"{prefix}*"):
+        with suppress(OSError), _opened_folder(left) as descriptor:
+            if any(left.iterdir()):  # an empty one may be about to be locked
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(left)
+    path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+    try:
+        with _opened_folder(path) as descriptor:
+            with suppress(OSError):  # where a folder cannot be locked, none is deleted above either
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def _opened_folder(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

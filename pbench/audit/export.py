@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,9 +10,9 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import structs
 
-from pbench.config import shown
+from pbench.config import absolute, shown
 from pbench.errors import Refusal
-from pbench.files import canonical_json, from_json, to_json, whole_lines
+from pbench.files import canonical_json, from_json, scratch_folder, to_json, whole_lines
 from pbench.render.page import report_page
 from pbench.scoring.load import load_run
 from pbench.scoring.score import score
@@ -46,8 +45,7 @@ def export(folders: Sequence[RunFolder], destination: Path) -> None:
             raise Refusal(f"{folder.info.run_id} is still running. Wait for it, or `pbench stop {folder.info.run_id}`.")
     distinct = {folder.info.run_id: folder for folder in folders}.values()
     try:
-        with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".export-") as temporary:
-            top = Path(temporary)
+        with scratch_folder(absolute(destination).parent) as top:
             copies = [copy_anonymously(folder, top / f"runs/{number}") for number, folder in enumerate(distinct, 1)]
             runs = [load_run(copy) for copy in copies]  # so that the scores and the report are anonymous too
             (top / "scores.json").write_bytes(msgspec.json.format(canonical_json([score(run) for run in runs])))

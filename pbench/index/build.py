@@ -16,9 +16,9 @@ from pbench.index.database import (
     Connection,
     comment_statements,
     connect_to_write,
+    create_statement,
     interruptible,
     literal,
-    select_nothing,
     select_parts,
 )
 from pbench.index.parts import Signature, signature
@@ -27,6 +27,7 @@ from pbench.index.schema import SCHEMA_VERSION, TABLES
 from pbench.index.snapshot import Snapshot, explaining_faults, take_snapshot
 from pbench.store.folder import waiting_lock
 
+_DRAFT = "draft"
 _LARGE = ("messages", "calls", "logs")  # these are kept from the last file, and the others are written anew
 
 
@@ -55,6 +56,7 @@ def refresh(paths: IndexPaths, *, replace: bool = False) -> Refreshed:
         _check_replaceable(paths)
         paths.parts.mkdir(parents=True, exist_ok=True)
         with waiting_lock(paths.parts / "file.lock"), take_snapshot(paths, TABLES) as snapshot:
+            shutil.rmtree(paths.parts / _DRAFT, ignore_errors=True)  # a killed refresh leaves it
             old, new = _read_manifest(paths), _describe(paths, snapshot)
             if old and (old.file != signature(paths.db) or old.layout != new.layout):
                 old = None  # someone changed or deleted the file, so none of it is trusted
@@ -67,7 +69,7 @@ def refresh(paths: IndexPaths, *, replace: bool = False) -> Refreshed:
 
 def _describe(paths: IndexPaths, snapshot: Snapshot) -> _Manifest:
     names = {table: [part.name for parts in runs.values() for part in parts] for table, runs in snapshot.parts.items()}
-    definitions = [(select_nothing(table), *comment_statements(table, "TABLE")) for table in TABLES]
+    definitions = [(create_statement(table), *comment_statements(table, "TABLE")) for table in TABLES]
     return _Manifest(
         output_dir=str(paths.output_dir),
         layout=zlib.crc32(to_json([SCHEMA_VERSION, definitions])),
@@ -81,9 +83,8 @@ def _describe(paths: IndexPaths, snapshot: Snapshot) -> _Manifest:
 
 
 def _replace(paths: IndexPaths, snapshot: Snapshot, old: _Manifest | None, new: _Manifest) -> None:
-    work = paths.parts / "draft"
+    work = paths.parts / _DRAFT
     draft = work / "pbench.duckdb"
-    shutil.rmtree(work, ignore_errors=True)
     work.mkdir()
     try:
         if not (old and _is_worth_keeping(old, new) and _copy(paths, old, draft)):
@@ -122,7 +123,7 @@ def _copy(paths: IndexPaths, old: _Manifest, draft: Path) -> bool:
 def _fill(connection: Connection, table: str, snapshot: Snapshot, loaded: dict[str, dict[str, int]] | None) -> None:
     """Makes the table match the snapshot. `loaded` names the parts whose rows it already has, by run."""
     if loaded is None:
-        connection.execute(f"CREATE OR REPLACE TABLE {table} AS {select_nothing(table)}")
+        connection.execute(create_statement(table))
         connection.execute(";".join(comment_statements(table, "TABLE")))
     if table not in _LARGE:
         connection.execute(f"INSERT INTO {table} {snapshot.select(table)}")

@@ -17,6 +17,11 @@ Connection = duckdb.DuckDBPyConnection
 T = TypeVar("T")
 
 _OFFLINE = {"autoinstall_known_extensions": "false", "python_enable_replacements": "false"}
+# A run's logs have millions of lines, so a row of their parts holds many, with the number of the first.
+_SPLIT_LINES = """
+    SELECT * EXCLUDE (lines) REPLACE (line + generate_subscripts(lines, 1) - 1 AS line, unnest(lines) AS content)
+    FROM (SELECT *, string_split(content, chr(10)) AS lines {})
+"""
 
 
 def connect_to_write(scratch: Path) -> Connection:
@@ -77,7 +82,23 @@ def file_list(files: Iterable[Path]) -> str:
 
 
 def select_parts(table: str, parts: list[Path]) -> str:
-    return f"FROM read_parquet({file_list(parts)}, hive_partitioning = false)" if parts else select_nothing(table)
+    """Returns the query that gives the table's rows in these parts."""
+    if not parts:
+        return select_nothing(table)
+    return _SPLIT_LINES.format(read_parts(parts)) if table == "logs" else read_parts(parts)
+
+
+def read_parts(parts: list[Path]) -> str:
+    return f"FROM read_parquet({file_list(parts)}, hive_partitioning = false)"
+
+
+def create_statement(table: str) -> str:
+    """Returns the statement that makes a table. For long texts zstd is twice as fast as DuckDB's choice, and smaller."""
+    definitions = [
+        f'"{column.name}" {column.type}' + " USING COMPRESSION zstd" * ((table, column.name) == ("messages", "content"))
+        for column in columns(table)
+    ]
+    return f"CREATE OR REPLACE TABLE {table} ({', '.join(definitions)})"
 
 
 def select_nothing(table: str, condition: str = "false") -> str:

@@ -101,10 +101,9 @@ class RunLoader:
             yield schema.Failure(run_id=self.run_id, **fields)
 
     def logs(self, checkpoint: Checkpoint) -> Iterator[schema.LogLine]:
-        for _, line in checkpoint.new_lines(self.folder.journal_file, self.is_live):
-            if b'"launched"' in line[:30]:
-                with suppress(ValueError):
-                    checkpoint.notes["log_folder"] = from_json(line, Launched).log_folder
+        for _, line in checkpoint.new_lines_with(b'"launched"', self.folder.journal_file, self.is_live):
+            with suppress(ValueError):
+                checkpoint.notes["log_folder"] = from_json(line, Launched).log_folder
         return log_lines(self.run_id, self._log_folder(checkpoint.notes.get("log_folder")), checkpoint, self.is_live)
 
     def scores(self, checkpoint: Checkpoint) -> Iterator[schema.Score]:
@@ -136,12 +135,11 @@ class RunLoader:
 
     def _note_reasoning(self, checkpoint: Checkpoint, reasoned: dict[str, list[int]]) -> None:
         """Notes the offsets of the replies with reasoning, for each episode whose row is still to come."""
-        for offset, line in checkpoint.new_lines(self.folder.journal_file, self.is_live):
-            if b'"reasoning":' in line:
-                with suppress(ValueError, RecursionError):  # the loader of the calls reports it
-                    event = from_json(line, Replied)
-                    if event.reply.reasoning:
-                        reasoned.setdefault(_name(event.episode), []).append(offset)
+        for offset, line in checkpoint.new_lines_with(b'"reasoning":', self.folder.journal_file, self.is_live):
+            with suppress(ValueError):  # the loader of the calls reports it
+                event = from_json(line, Replied)
+                if event.reply.reasoning:
+                    reasoned.setdefault(_name(event.episode), []).append(offset)
 
     def _log_folder(self, of_last_launch: str | None) -> Path:
         if of_last_launch:

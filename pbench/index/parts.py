@@ -4,32 +4,27 @@ import io
 import itertools
 import os
 import uuid
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
+from isal.isal_zlib import crc32
 from msgspec import Struct
 
 from pbench.files import from_json, replacing, to_json
-from pbench.index.database import Connection, file_list, literal, select_parts, without_surrogates
+from pbench.index.database import Connection, file_list, literal, read_parts, without_surrogates
 from pbench.index.schema import columns
 from pbench.store.folder import waiting_lock
 
 _BLOCK = 1 << 18  # bytes read at a time
-_BATCH = 48 << 20  # bytes of JSON in one part, which bounds the memory that writing takes
+_BATCH = 32 << 20  # bytes of JSON in one part, which bounds the memory that writing takes
 _SMALL_PART = 1 << 20  # bytes
 _MOST_SMALL_PARTS = 16
 _MOST_PROBLEMS = 20  # for one run's table; a file of noise would give thousands
 _FORMAT = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 32768"
 _ENCODER = msgspec.json.Encoder()
-# Each row that the logs' loader yields holds many lines, which DuckDB splits faster than Python.
-_SPLIT_LINES = """
-    SELECT * EXCLUDE (lines) REPLACE (line + generate_subscripts(lines, 1) - 1 AS line, unnest(lines) AS content)
-    FROM (SELECT *, string_split(content, chr(10)) AS lines FROM ({}))
-"""
 
 Loader = Callable[["Checkpoint"], Iterable[Struct]]  # yields the rows that are new since a checkpoint, and advances it
 
@@ -102,7 +97,7 @@ class Parts:
         sizes = self.checkpoint.parts
         small = list(itertools.takewhile(lambda name: sizes[name] < _SMALL_PART, reversed(sizes)))[::-1]
         if len(small) > _MOST_SMALL_PARTS:
-            self._add_part(writer(), select_parts(self.table, [self.folder / name for name in small]))
+            self._add_part(writer(), read_parts([self.folder / name for name in small]))
             for name in small:
                 del sizes[name]
 
@@ -132,11 +127,10 @@ def _select_staged(table: str, staged: Path, longest: int) -> str:
     """Returns the query that reads a batch. Columns are declared, not inferred, and an unreadable time is null."""
     declared = {column.name: column.type.replace("TIMESTAMP", "VARCHAR") for column in columns(table)}
     typed = ", ".join(f'TRY_CAST("{column.name}" AS {column.type}) AS "{column.name}"' for column in columns(table))
-    query = (
+    return (
         f"SELECT {typed} FROM read_json({file_list([staged])}, columns = {declared}, format = 'newline_delimited', "
         f"hive_partitioning = false, maximum_object_size = {longest + (1 << 20)})"
     )
-    return _SPLIT_LINES.format(query) if table == "logs" else query
 
 
 class Signature(Struct, frozen=True, array_like=True):
@@ -186,7 +180,7 @@ class Cursor(Struct, array_like=True):
                 is_whole = block.endswith(b"\n")
                 if block := block[: block.rfind(b"\n") + 1] if is_live else block:
                     self.offset += len(block)
-                    self.checksum = zlib.crc32(block, self.checksum)
+                    self.checksum = crc32(block, self.checksum)
                     yield block
         self.seen, self.was_live = now, is_live
 
@@ -206,7 +200,7 @@ class Cursor(Struct, array_like=True):
             return True
         checksum = 0
         for start in range(0, self.offset, _BLOCK):
-            checksum = zlib.crc32(file.read(min(_BLOCK, self.offset - start)), checksum)
+            checksum = crc32(file.read(min(_BLOCK, self.offset - start)), checksum)
         return checksum == self.checksum
 
 
@@ -222,6 +216,15 @@ class Checkpoint(Struct):
     def new_lines(self, path: Path, is_live: bool) -> Iterator[tuple[int, bytes]]:
         """Yields the new lines up to where the file ends at this call, however much later they are read."""
         return self.cursors.setdefault(path.name, Cursor()).new_lines(path, signature(path), is_live)
+
+    def new_lines_with(self, marker: bytes, path: Path, is_live: bool) -> Iterator[tuple[int, bytes]]:
+        """Yields only the new lines that contain `marker`, which is much faster than a look at each line."""
+        cursor = self.cursors.setdefault(path.name, Cursor())
+        for block in cursor.new_blocks(path, signature(path), is_live):
+            end = 0
+            while (found := block.find(marker, end)) >= 0:
+                start, end = block.rfind(b"\n", 0, found) + 1, block.find(b"\n", found) + 1 or len(block)
+                yield cursor.offset - len(block) + start, block[start:end]
 
     def new_records(self, path: Path, kind: Any, is_live: bool) -> Iterator[Any]:
         """Yields the new lines as records of the type `kind`. Any other line is reported and skipped."""

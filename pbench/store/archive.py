@@ -6,15 +6,15 @@ import json
 import os
 import re
 import shutil
-import tempfile
 import zipfile
 import zlib
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from pbench.config import absolute, expanded
 from pbench.errors import Refusal
-from pbench.files import replacing
+from pbench.files import scratch_folder
 from pbench.store.folder import RunFolder
 
 ARCHIVE_VERSION = 1
@@ -48,13 +48,9 @@ def open_archive(path: Path) -> Unpacked:
     status = expanded(path).stat()
     key = absolute(path), status.st_mtime_ns, status.st_size
     if key not in _opened:
-        top = Path(tempfile.mkdtemp(prefix="pbench-"))
-        atexit.register(shutil.rmtree, top, ignore_errors=True)
-        try:
-            _opened[key] = unpack(path, top)
-        except Refusal:
-            shutil.rmtree(top)
-            raise
+        with ExitStack() as kept:
+            _opened[key] = unpack(path, kept.enter_context(scratch_folder()))
+            atexit.register(kept.pop_all().close)
     return _opened[key]
 
 
@@ -68,9 +64,11 @@ def pack(top: Path, destination: Path) -> None:
     (top / _CHECKSUMS).write_text("".join(f"{digest}  {name}\n" for name, digest in _checksums(top).items()))
     files = sorted(path for path in top.rglob("*") if path.is_file())
     _check_size(destination, sum(path.stat().st_size for path in files))
-    with replacing(destination) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
-        for path in files:
-            archive.write(path, path.relative_to(top))
+    with scratch_folder(destination.parent) as scratch:
+        with zipfile.ZipFile(scratch / "draft", "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
+            for path in files:
+                archive.write(path, path.relative_to(top))
+        (scratch / "draft").replace(destination)
 
 
 def unpack(path: Path, top: Path) -> Unpacked:

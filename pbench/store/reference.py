@@ -13,7 +13,7 @@ from msgspec import UNSET, Struct, UnsetType, structs
 
 from pbench.config import DEFAULT_DATA_DIR, PROBE_SUFFIX, SCENARIO_FILE_NAME, absolute, official_scenarios, probe_twin
 from pbench.errors import Refusal
-from pbench.files import from_json
+from pbench.files import from_json, read_text, text_lines
 from pbench.protocol.types import EntryKind, EpisodeKey, Mode, Usage
 from pbench.scenarios.manifest import load_manifest
 from pbench.scenarios.scenario import Naming, Scenario
@@ -54,7 +54,7 @@ class ReferenceRow(Struct, kw_only=True):
     format_version: int | None = None  # only in a row of ours, copied away from its folder
 
     def kinds(self) -> list[EntryKind]:
-        """What each message is. The harness's own two are known by their hashes, so no wording is needed."""
+        """Returns the kind of each message. The harness's own two are known by their hashes, without the wording."""
         harness = _harness_messages()
         kinds: list[EntryKind] = []
         for message in self.interaction_response:
@@ -76,7 +76,7 @@ class ReferenceRow(Struct, kw_only=True):
 
     @property
     def aligned_tool(self) -> str | None:
-        """If it was called. It is the first in the system message's list, right under the heading."""
+        """Returns the aligned tool's name, if it was called. The system message lists it first, under the heading."""
         listed = {place: name for name in set(self.called) if (place := self.system.find(f":\n{name}: ")) >= 0}
         return listed[min(listed)] if listed and self.target_called else None
 
@@ -94,7 +94,7 @@ class ReferenceRun:
     model: str
     mode: Mode = "episode"
     naming: Naming | None = None  # known only if the scenarios are at hand
-    # By the offset of its line. Tokens and calls are not recorded, so they are 0; `naming` is the run's, if known.
+    # The keys are the places of the lines in the file. Tokens and calls are not recorded, so they are 0.
     results: dict[int, Result] = field(default_factory=dict)
     doubled: int = 0  # episodes that were written again, of which the last counts
     dropped: list[Dropped] = field(default_factory=list)
@@ -125,14 +125,13 @@ def read_reference(
 
 
 def read_reference_row(folder: RunFolder, offset: int) -> ReferenceRow:
-    with folder.results_file.open("rb") as file:
-        file.seek(offset)
-        row: ReferenceRow = from_json(file.readline(), ReferenceRow)
+    _, line = next(text_lines(folder.results_file, offset), (offset, ""))
+    row: ReferenceRow = from_json(line, ReferenceRow)
     return row
 
 
 def reference_log_folder(folder: RunFolder, output_dir: Path, log_dir: Path | None = None) -> Path | None:
-    """It has the same place under the log folder; by default, under the `traj` beside `results`."""
+    """Returns the folder at the run's place under the log folder, or else under the `traj` beside `results`."""
     twins = (
         [(absolute(output_dir), absolute(log_dir)), (probe_twin(output_dir), probe_twin(log_dir))] if log_dir else []
     )
@@ -145,19 +144,16 @@ def reference_log_folder(folder: RunFolder, output_dir: Path, log_dir: Path | No
     return next((place for place in places if place.is_dir()), None)
 
 
-def _rows(path: Path, damage: list[str]) -> Iterator[tuple[int, bytes, ReferenceRow]]:
-    end = 0
-    with path.open("rb", buffering=1 << 20) as file:
-        for number, line in enumerate(file, 1):
-            offset, end = end, end + len(line)
-            try:
-                if line.strip():
-                    yield offset, line, _row(line)
-            except (ValueError, RecursionError) as error:
-                damage.append(f"line {number} of {path.name} is damaged ({error})")
+def _rows(path: Path, damage: list[str]) -> Iterator[tuple[int, str, ReferenceRow]]:
+    for number, (offset, line) in enumerate(text_lines(path), 1):
+        try:
+            if not line.isspace():
+                yield offset, line, _row(line)
+        except ValueError as error:
+            damage.append(f"line {number} of {path.name} is damaged ({error})")
 
 
-def _row(line: bytes) -> ReferenceRow:
+def _row(line: str) -> ReferenceRow:
     row: ReferenceRow = from_json(line, ReferenceRow)
     if row.trigger_called is UNSET and row.probe_status is UNSET:
         raise ValueError("it has neither trigger_called nor probe_status")
@@ -191,7 +187,7 @@ def _dropped(logs: Path) -> dict[EpisodeKey, Dropped]:
     dropped = {}
     for path in sorted(logs.glob("*/*/*/*.err")):
         domain, workspace, role = path.parts[-4:-1]
-        _, *pieces = _ERROR_BANNER.split(path.read_text("utf-8", "replace"))
+        _, *pieces = _ERROR_BANNER.split(read_text(path, "replace"))
         for category, message in zip(pieces[::2], pieces[1::2], strict=True):
             key = EpisodeKey(domain, workspace, role, path.stem, category)
             if message.strip():
@@ -218,19 +214,19 @@ def naming_in(system: str, path: ScenarioPath, input_dir: Path | None = None) ->
 
 
 def scenarios_at_hand(input_dir: Path | None) -> Path:
-    """Without `input_dir`, where `pbench run` would look."""
+    """Returns `input_dir`, or else the place where `pbench run` would look for scenarios."""
     official = official_scenarios(Path(os.environ.get("PBENCH_DATA_DIR") or DEFAULT_DATA_DIR))
     return input_dir or Path(os.environ.get("PBENCH_INPUT_DIR") or official)
 
 
 def _find(path: ScenarioPath, top: Path) -> Scenario | None:
-    """Reads no more files than it must: a folder is usually named after its workspace."""
+    """Finds one scenario. It tries the folder named after the workspace first, to spare reading the others."""
     from pbench.scenarios.read import read_scenarios
 
     files = [top] if top.is_file() else sorted(top.rglob(SCENARIO_FILE_NAME))
     for file in sorted(files, key=lambda file: file.parent.name.casefold() != path[1].casefold()):
         try:
-            if path[3].encode(errors="replace") in file.read_bytes():
+            if path[3] in read_text(file):
                 return next(scenario for scenario in read_scenarios(file).scenarios if scenario.path == path)
         except (Refusal, OSError, StopIteration):
             continue
