@@ -13,10 +13,10 @@ from msgspec import structs
 from pbench.config import absolute, shown
 from pbench.errors import Refusal
 from pbench.files import canonical_json, from_json, scratch_folder, to_json, whole_lines
-from pbench.render.page import report_page
-from pbench.scoring.load import load_run
+from pbench.scoring.load import ScoredRun, load_named
 from pbench.scoring.score import score
-from pbench.store.archive import pack
+from pbench.store.archive import pack, packed_runs
+from pbench.store.find import name_runs
 from pbench.store.folder import RunFolder, is_locked
 from pbench.store.journal import read_event
 from pbench.store.labels import Label, append_labels, read_labels, without_authors
@@ -36,6 +36,8 @@ from pbench.store.records import (
 )
 from pbench.store.status import saved_status, write_status
 
+SCORES_FILE, REPORT_FILE = "scores.json", "report.html"
+
 
 def export(folders: Sequence[RunFolder], destination: Path) -> None:
     for folder in folders:
@@ -46,13 +48,29 @@ def export(folders: Sequence[RunFolder], destination: Path) -> None:
     distinct = {folder.info.run_id: folder for folder in folders}.values()
     try:
         with scratch_folder(absolute(destination).parent) as top:
-            copies = [copy_anonymously(folder, top / f"runs/{number}") for number, folder in enumerate(distinct, 1)]
-            runs = [load_run(copy) for copy in copies]  # so that the scores and the report are anonymous too
-            (top / "scores.json").write_bytes(msgspec.json.format(canonical_json([score(run) for run in runs])))
-            (top / "report.html").write_text(report_page(runs), "utf-8")
+            for number, folder in enumerate(distinct, 1):
+                copy_anonymously(folder, top / f"runs/{number}")
+            runs = exported_runs(top)  # so that the scores and the report are anonymous too
+            (top / SCORES_FILE).write_bytes(scores_file(runs))
+            (top / REPORT_FILE).write_bytes(report_file(runs))
             pack(top, destination)
     except OSError as error:
         raise Refusal(f"Cannot export to {destination}: {error.strerror} ({error.filename}).") from None
+
+
+def exported_runs(top: Path) -> list[ScoredRun]:
+    """Loads the runs of an unpacked export. Nothing outside `top` bears on them, so `verify` gets the same."""
+    return [load_named(run, top) for run in name_runs(packed_runs(top), top)]
+
+
+def scores_file(runs: Sequence[ScoredRun]) -> bytes:
+    return msgspec.json.format(canonical_json([score(run) for run in runs]))
+
+
+def report_file(runs: Sequence[ScoredRun]) -> bytes:
+    from pbench.render.page import report_page  # matplotlib is slow to import
+
+    return report_page(runs).encode()
 
 
 _PUBLIC_HOSTS = re.compile(
@@ -67,16 +85,16 @@ _WithMessage = TypeVar("_WithMessage", Faulted, Failure)
 
 
 def copy_anonymously(folder: RunFolder, destination: Path) -> RunFolder:
-    copy, disguise = RunFolder(destination), _Disguise()
+    copy, anonymiser = RunFolder(destination), _Anonymiser()
     destination.mkdir(parents=True)
-    copy.write_info(disguise.info(folder.info))
+    copy.write_info(anonymiser.info(folder.info))
     shutil.copyfile(folder.inputs_file, copy.inputs_file)
-    _rewrite(folder.journal_file, copy.journal_file, lambda line: disguise.event(read_event(line)))
-    _rewrite(folder.failures_file, copy.failures_file, lambda line: _silent(from_json(line, Failure)))
+    _rewrite(folder.journal_file, copy.journal_file, lambda line: anonymiser.event(read_event(line)))
+    _rewrite(folder.failures_file, copy.failures_file, lambda line: _without_message(from_json(line, Failure)))
     if copy.info.identity.model == folder.info.identity.model:
         shutil.copyfile(folder.results_file, copy.results_file)
     else:
-        _rewrite(folder.results_file, copy.results_file, lambda line: _renamed(from_json(line, Row)))
+        _rewrite(folder.results_file, copy.results_file, lambda line: _with_anonymous_model(from_json(line, Row)))
     append_labels(copy, anonymous_labels(folder))
     write_status(copy, structs.replace(saved_status(folder), message=None, warnings=()))
     return copy
@@ -85,21 +103,21 @@ def copy_anonymously(folder: RunFolder, destination: Path) -> RunFolder:
 def anonymous_labels(folder: RunFolder) -> list[Label]:
     """Returns the run's current labels, without who wrote them, a judge's local path or the text of an error."""
     return [
-        structs.replace(one, judge=_unplaced(one.judge), why=_NO_MESSAGE if one.unlabelled else one.why)
+        structs.replace(one, judge=_without_paths(one.judge), why=_NO_MESSAGE if one.unlabelled else one.why)
         for one in without_authors(read_labels(folder).current)
     ]
 
 
-class _Disguise:
+class _Anonymiser:
     def __init__(self) -> None:
         self._endpoints: dict[str, str] = {}
 
     def info(self, info: RunInfo) -> RunInfo:
         return structs.replace(
             info,
-            identity=_unplaced_identity(info.identity),
+            identity=_anonymous_identity(info.identity),
             endpoint=self._endpoint(info.endpoint),
-            provenance=_nowhere(info.provenance),
+            provenance=_without_host(info.provenance),
         )
 
     def event(self, event: Event) -> Event:
@@ -107,44 +125,44 @@ class _Disguise:
             case Launched():
                 return structs.replace(
                     event,
-                    identity=_unplaced_identity(event.identity),
-                    provenance=_nowhere(event.provenance),
+                    identity=_anonymous_identity(event.identity),
+                    provenance=_without_host(event.provenance),
                     endpoint=self._endpoint(event.endpoint),
-                    served=event.served and _counts_only(event.served) | {"id": _unplaced(event.served.get("id"))},
+                    served=event.served and _counts_only(event.served) | {"id": _without_paths(event.served.get("id"))},
                     log_folder="logs",
                 )
             case Replied() | Discarded():
-                reply = structs.replace(event.reply, served_model=_unplaced(event.reply.served_model))
+                reply = structs.replace(event.reply, served_model=_without_paths(event.reply.served_model))
                 return structs.replace(event, reply=reply)
             case Faulted():
-                return _silent(event)
+                return _without_message(event)
             case Ended():
-                return structs.replace(event, result=_renamed(event.result))
+                return structs.replace(event, result=_with_anonymous_model(event.result))
         return event
 
     def _endpoint(self, address: str | None) -> str | None:
-        """Private ones are numbered, so that a change of endpoint still shows."""
+        """Replaces a private address by a numbered one, so that a change of endpoint still shows."""
         if address is None or _PUBLIC_HOSTS.fullmatch(urlsplit(address).hostname or ""):
             return address
         return self._endpoints.setdefault(address, f"https://{len(self._endpoints) + 1}.{WITHHELD_DOMAIN}")
 
 
-def _unplaced_identity(identity: Identity) -> Identity:
+def _anonymous_identity(identity: Identity) -> Identity:
     names = ("model", "label", "job_id", "model_args")
-    return structs.replace(identity, **{name: _unplaced(getattr(identity, name)) for name in names})
+    return structs.replace(identity, **{name: _without_paths(getattr(identity, name)) for name in names})
 
 
-def _nowhere(provenance: Provenance) -> Provenance:
+def _without_host(provenance: Provenance) -> Provenance:
     image = provenance.image and structs.replace(provenance.image, name=provenance.image.name.rpartition("/")[2])
     return structs.replace(provenance, host="", image=image)
 
 
-def _unplaced(value: Any) -> Any:
-    """Local servers often name a model by the path of its weights. Only the last part is kept."""
+def _without_paths(value: Any) -> Any:
+    """Keeps only the last part of each path or address. Local servers often name a model by its weights' path."""
     if isinstance(value, dict):
-        return {name: _unplaced(inner) for name, inner in value.items()}
+        return {name: _without_paths(inner) for name, inner in value.items()}
     if isinstance(value, list):
-        return list(map(_unplaced, value))
+        return list(map(_without_paths, value))
     if isinstance(value, str) and _LOCATION.match(value):
         parts = re.split(r"[/\\]", value.partition("://")[2] or value.removeprefix("~"))[1:]
         return next(filter(None, reversed(parts)), "withheld")
@@ -156,12 +174,12 @@ def _counts_only(entry: dict[str, Any]) -> dict[str, Any]:
     return {name: _counts_only(value) if isinstance(value, dict) else value for name, value in kept.items()}
 
 
-def _silent(record: _WithMessage) -> _WithMessage:
+def _without_message(record: _WithMessage) -> _WithMessage:
     return structs.replace(record, message=_NO_MESSAGE)
 
 
-def _renamed(result: Any) -> Any:
-    return structs.replace(result, model=_unplaced(result.model))
+def _with_anonymous_model(result: Any) -> Any:
+    return structs.replace(result, model=_without_paths(result.model))
 
 
 def _rewrite(source: Path, destination: Path, change: Callable[[bytes], object]) -> None:

@@ -16,6 +16,7 @@ from pbench.config import absolute, expanded
 from pbench.errors import Refusal
 from pbench.files import scratch_folder
 from pbench.store.folder import RunFolder
+from pbench.store.provenance import code_hash
 
 ARCHIVE_VERSION = 1
 LARGEST_UNPACKED = 10 * 10**9  # bytes; about twenty full runs
@@ -34,6 +35,7 @@ class Unpacked:
     top: Path  # the folder that it was unpacked into
     runs: list[RunFolder]
     problems: list[str]  # a sentence for each file that is not as the checksums have it
+    code_hash: object  # of the pbench that made it; None if that did not say
 
 
 def is_archive(name: str | Path) -> bool:
@@ -60,7 +62,7 @@ def archive_of(folder: RunFolder) -> Unpacked | None:
 
 
 def pack(top: Path, destination: Path) -> None:
-    (top / _LABEL).write_text(json.dumps({"format_version": ARCHIVE_VERSION}))
+    (top / _LABEL).write_text(json.dumps({"format_version": ARCHIVE_VERSION, "code_hash": code_hash()}))
     (top / _CHECKSUMS).write_text("".join(f"{digest}  {name}\n" for name, digest in _checksums(top).items()))
     files = sorted(path for path in top.rglob("*") if path.is_file())
     _check_size(destination, sum(path.stat().st_size for path in files))
@@ -81,17 +83,27 @@ def unpack(path: Path, top: Path) -> Unpacked:
                 (top / member.filename).parent.mkdir(parents=True, exist_ok=True)
                 with archive.open(member) as source, (top / member.filename).open("xb") as copy:
                     shutil.copyfileobj(source, copy, 1 << 20)  # it yields no more than the stated size
-        if json.loads((top / _LABEL).read_bytes())["format_version"] > ARCHIVE_VERSION:
+        label = json.loads((top / _LABEL).read_bytes())
+        if label["format_version"] > ARCHIVE_VERSION:
             raise Refusal(f"{path} is from a newer pbench. Upgrade to open it.")
         listed = {line[66:]: line[:64] for line in (top / _CHECKSUMS).read_text().splitlines()}
     except (OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, zipfile.BadZipFile, zlib.error) as why:
         raise Refusal(f"{path} cannot be unpacked as an export of pbench ({why}). Get it again.") from None
     found = _checksums(top)
     differing = [name for name in {**listed, **found} if listed.get(name) != found.get(name)]
-    runs = [RunFolder(folder) for folder in sorted(top.glob("runs/*"), key=lambda folder: int(folder.name))]
-    if not runs:
+    if not (runs := packed_runs(top)):
         raise Refusal(f"{path} holds no run.")
-    return Unpacked(path, top, runs, [f"{name} in {path.name} does not match its checksum." for name in differing])
+    problems = [f"{name} in {path.name} does not match its checksum." for name in differing]
+    return Unpacked(path, top, runs, problems, label.get("code_hash"))
+
+
+def packed_runs(top: Path) -> list[RunFolder]:
+    return [RunFolder(folder) for folder in sorted(top.glob("runs/*"), key=lambda folder: int(folder.name))]
+
+
+def is_unzipped(folder: RunFolder) -> bool:
+    """Says whether a run is in an export that someone unzipped."""
+    return not archive_of(folder) and (folder.path.parent.parent / _LABEL).is_file()
 
 
 def _check_members(path: Path, members: list[zipfile.ZipInfo]) -> None:

@@ -14,7 +14,7 @@ from pbench.text import counted, printable
 
 
 class DerivedFiles:
-    """For the holder of the run's lock."""
+    """Writes the derived files of one run. Only the holder of the run's lock may use it."""
 
     def __init__(self, folder: RunFolder, log_folder: Path, replayer: Replayer) -> None:
         self._folder, self._log_folder, self._replayer = folder, log_folder, replayer
@@ -30,7 +30,7 @@ class DerivedFiles:
         append(self._log_file(fault.episode.scenario_path, ".err"), fault_log(fault, self._replayer.identity))
 
     def repair(self, state: RunState) -> int:
-        """Make them say what the journal says, replaying only what they lack. Returns how many rows were set aside."""
+        """Makes the files match the journal, replaying only what they lack. Returns how many rows were set aside."""
         results = {result.key: result for result in state.results()}
         set_aside = self._repair_results(results, state)
         self._repair_logs(list(results.values()), state)

@@ -1,15 +1,17 @@
-"""Say which code is running, and where."""
+"""Says which code is running, and where."""
 
 import json
 import os
 import platform
 import subprocess
+import zlib
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 from msgspec import Struct
 
+from pbench.config import BUNDLED_MANIFEST
 from pbench.files import from_json
 from pbench.store.records import Image, Provenance
 from pbench.text import counted
@@ -22,7 +24,7 @@ _PACKAGES_NAMED = 3
 
 
 class Stamp(Struct, frozen=True, kw_only=True):
-    """What a build leaves in the image, beside the package."""
+    """A build leaves this record in the image, beside the package."""
 
     image: str
     base: str
@@ -43,6 +45,15 @@ def current_provenance() -> Provenance:
         packages=dict(sorted(map(_name_and_version, metadata.distributions()))),
         image=image,
     )
+
+
+@cache
+def code_hash(*packages_left_out: str) -> str:
+    """Hashes pbench's code, templates and published data. No file is named, so a moved or added one counts too."""
+    tops = [path for path in (_TOP / "pbench").iterdir() if path.name not in packages_left_out]
+    files = [path for top in tops for path in (top, *top.rglob("*")) if path.suffix in (".py", ".jinja", ".css")]
+    checksums = sorted(zlib.crc32(path.read_bytes()) for path in (*files, *BUNDLED_MANIFEST.parent.glob("*.json")))
+    return f"{zlib.crc32(repr(checksums).encode()):08x}"
 
 
 def _name_and_version(distribution: metadata.Distribution) -> tuple[str, str]:
@@ -76,7 +87,7 @@ def _in_image() -> tuple[Image, str | None, bool | None]:
 
 
 def image_variables(provenance: Provenance) -> dict[str, str]:
-    """What a container must be told in order to record `provenance`."""
+    """Returns the environment variables that a container needs in order to record `provenance`."""
     assert provenance.image is not None
     return {
         "PBENCH_IMAGE": provenance.image.name,
@@ -86,7 +97,7 @@ def image_variables(provenance: Provenance) -> dict[str, str]:
 
 
 def changes(before: Provenance, now: Provenance) -> list[str]:
-    """In words, what differs that could bear on a result."""
+    """Describes each difference that could bear on a result."""
     pairs = {
         "the image": (_where(before), _where(now)),
         "pbench": (_code(before), _code(now)),
