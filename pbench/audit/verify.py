@@ -1,12 +1,15 @@
 """Replays a run's journal and confirms every row. It needs no key, no model and no data."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from msgspec import Struct, structs
+from msgspec import Struct, convert, structs, to_builtins
 
-from pbench.config import official_scenarios
+from pbench.audit.claims import TOLERANCE, Findings, check_claims
+from pbench.audit.parallel import map_in_processes
+from pbench.config import official_scenarios, shown
 from pbench.errors import Refusal
 from pbench.files import from_json, to_json, whole_lines
 from pbench.protocol.order import Order
@@ -14,21 +17,26 @@ from pbench.protocol.types import EpisodeKey, as_stored
 from pbench.scenarios.manifest import load_manifest
 from pbench.scenarios.read import read_scenarios
 from pbench.scenarios.scenario import Scenario
+from pbench.store.archive import archive_of, is_unzipped
 from pbench.store.folder import Inputs, RunFolder
+from pbench.store.names import NamedRun
 from pbench.store.records import RunInfo
 from pbench.store.replay import Mismatch, Replayer, row_of
 from pbench.store.state import EpisodeState, RunState
-from pbench.store.status import Status, saved_status
+from pbench.store.status import Status, read_status, saved_status
 from pbench.text import counted
+
+_UNZIPPED = "The scores and the report that were unzipped with the run. Verify the zip itself for those."
 
 
 class Verification(Struct, frozen=True, kw_only=True):
-    run_id: str
+    run_id: str | None  # None if `run.json` is damaged
     name: str = ""  # given by whoever knows the runs that it is shown with
     title: str
     verified: bool
     problems: tuple[str, ...]
     mended: tuple[str, ...] = ()  # damage to the journal from before a launch that asked again for what it held
+    not_checked: tuple[str, ...] = ()  # a sentence for each thing in an export that could not be checked
     rows: int = 0
     planned: int = 0
     replies: int = 0
@@ -37,46 +45,66 @@ class Verification(Struct, frozen=True, kw_only=True):
     official_files: bool = False  # by the hashes that the run recorded
     scenarios_match: bool | None = None  # the data that was given, if any was
 
-    def with_problems(self, problems: Sequence[str]) -> "Verification":
-        return structs.replace(self, problems=(*self.problems, *problems), verified=self.verified and not problems)
 
-
-def data_to_check(folder: RunFolder, input_dir: Path | None, data_dir: Path) -> Sequence[Scenario] | None:
-    """Those of `input_dir`; or else the official ones, if they are at hand and the run claims them."""
+def _data_to_check(info: RunInfo, input_dir: Path | None, data_dir: Path) -> Sequence[Scenario] | None:
+    """Returns the scenarios of `input_dir`, or else the official ones, if they are at hand and the run claims them."""
     manifest = load_manifest()
-    if input_dir is None and folder.is_ours and manifest.is_official_data(folder.info.sources.files):
+    if input_dir is None and manifest.is_official_data(info.sources.files):
         input_dir = None if manifest.missing_files(data_dir) else official_scenarios(data_dir)
     return read_scenarios(input_dir).scenarios if input_dir else None
 
 
+def verify_runs(runs: Sequence[NamedRun], input_dir: Path | None, data_dir: Path) -> Iterator[Verification]:
+    """Verifies each run, and what its export claims if it is in one. A damaged run fails, and stops no other."""
+    for run in (run for run in runs if not run.folder.is_ours):
+        place = shown(run.folder.path)
+        raise Refusal(f"{place} has no run.json, so there is nothing to replay. The reference keeps no journal.")
+    claims: dict[Path, Findings] = {}
+    for run in runs:
+        data = _data_to_check(run.info, input_dir, data_dir) if run.info else None
+        try:
+            found = verify(run.folder, data)
+        except (Refusal, OSError) as error:
+            title = run.info.identity.title if run.info else run.model
+            found = Verification(run_id=run.run_id, title=title, verified=False, problems=(str(error),))
+        of_export = Findings(not_checked=[_UNZIPPED] if is_unzipped(run.folder) else [])
+        if archive := archive_of(run.folder):
+            of_export = claims[archive.top] = claims.get(archive.top) or check_claims(archive)
+        yield structs.replace(
+            found,
+            name=run.name,
+            verified=found.verified and not of_export.problems,
+            problems=(*found.problems, *of_export.problems),
+            not_checked=tuple(of_export.not_checked),
+        )
+
+
 def verify(folder: RunFolder, data: Sequence[Scenario] | None = None) -> Verification:
-    if not folder.is_ours:
-        raise Refusal(f"{folder.path} has no run.json, so there is nothing to replay. The reference keeps no journal.")
+    """Verifies one run. It refuses one that has lost a file that the replay needs."""
+    folder.require_files()
     info, status, manifest = folder.info, saved_status(folder), load_manifest()
-    try:
-        inputs = folder.read_inputs()
-    except Refusal as refusal:
-        return Verification(run_id=info.run_id, title=info.identity.title, verified=False, problems=(str(refusal),))
-    audit = _Audit(folder, inputs, status)
-    unlike_data = list(_unlike(inputs, as_stored(data, info.identity.prohibition), info)) if data is not None else []
-    problems = (*audit.of_rows(), *audit.of_journal(), *audit.of_failures(), *audit.of_info(), *unlike_data)
+    inputs = folder.read_inputs()
+    verifier = _Verifier(folder, inputs, status)
+    differences = [] if data is None else list(_differences_from_data(inputs, data, info))
+    checks = (verifier.check_rows, verifier.check_journal, verifier.check_failures, verifier.check_info)
+    problems = [problem for check in checks for problem in check()] + differences
     return Verification(
         run_id=info.run_id,
         title=info.identity.title,
         verified=not problems,
         problems=tuple(dict.fromkeys(problems)),
-        mended=tuple(audit.state.mended),
-        rows=len(audit.written),
+        mended=tuple(verifier.state.mended),
+        rows=len(verifier.written),
         planned=status.planned,
-        replies=audit.state.spending.calls,
+        replies=verifier.state.spending.calls,
         live=status.state == "running",
         official_wording=manifest.is_official_wording(inputs.wording.hashes()),
         official_files=manifest.is_official_data(info.sources.files),
-        scenarios_match=None if data is None else not unlike_data,
+        scenarios_match=None if data is None else not differences,
     )
 
 
-class _Audit:
+class _Verifier:
     def __init__(self, folder: RunFolder, inputs: Inputs, status: Status) -> None:
         self._folder, self._info, self._inputs, self._status = folder, folder.info, inputs, status
         self._live = status.state == "running"
@@ -87,20 +115,19 @@ class _Audit:
         self.state = RunState.fold(folder)
         self.written: dict[EpisodeKey, int] = {}  # the line of each row
 
-    def of_rows(self) -> Iterator[str]:
-        if self._results_size:
-            with self._folder.results_file.open("rb", buffering=1 << 20) as file:
-                for number, line in enumerate(file, 1):
-                    if self._live and (file.tell() > self._results_size or not line.endswith(b"\n")):
-                        break
-                    if line.strip() and (problem := self._check_row(number, line)):
-                        yield f"Row {number} of results.jsonl {problem}"
+    def check_rows(self) -> Iterator[str]:
+        places = self._row_places()
+        for number, (key, problem) in zip(places, map_in_processes(self._check_row, [*places.values()]), strict=True):
+            if key and self.written.setdefault(key, number) != number:
+                problem = f"was doubled: row {self.written[key]} is {key.title} too."
+            if problem:
+                yield f"Row {number} of results.jsonl {problem}"
         hint = " The run was killed, which can do that; resuming mends it." if self._status.state == "dead" else ""
         for result in sorted(self.state.results(), key=lambda result: result.timestamp):
             if result.key not in self.written and not self._live:
                 yield f"The row of {result.key.title} was removed from results.jsonl.{hint}"
 
-    def of_journal(self) -> Iterator[str]:
+    def check_journal(self) -> Iterator[str]:
         yield from (f"{damage[0].upper()}{damage[1:]}." for damage in self.state.damage)
         widest = self.state.widest
         for key, episode in self.state.episodes.items():
@@ -118,13 +145,16 @@ class _Audit:
                 yield f"The episode {self._order.at(sequence).title} was removed from the journal."
         if ended and (finished := len(self.state.results())) < self._status.finished:
             yield f"The run ended with {self._status.finished:,} results, and the journal now has {finished:,}."
+        listed, true = read_status(self._folder).headline if ended else None, self.state.prefix.estimate()
+        if listed and not (true and abs(listed.value - true.value) <= TOLERANCE):
+            yield "status.json was changed: its score, which lists of runs show, is not the journal's."
 
-    def of_failures(self) -> Iterator[str]:
+    def check_failures(self) -> Iterator[str]:
         expected = [_parsed(to_json(fault.failure())) for fault in self.state.faults]
         if not self._live and [_parsed(line) for _, line in whole_lines(self._folder.failures_file)] != expected:
             yield "failures.jsonl was changed: it does not list the journal's faults."
 
-    def of_info(self) -> Iterator[str]:
+    def check_info(self) -> Iterator[str]:
         for launch in self.state.launches:
             if changed := launch.identity.differences(self._info.identity):
                 yield f"run.json was changed: the run was launched with another {', '.join(changed)}."
@@ -133,27 +163,38 @@ class _Audit:
         if (self._info.episodes, self._info.skipped) != (len(self._order.episodes), self._order.skipped):
             yield "run.json was changed: its episodes, or those skipped, are not the ones that its scenarios give."
 
-    def _check_row(self, number: int, line: bytes) -> str | None:
+    def _row_places(self) -> dict[int, tuple[int, int]]:
+        """Returns the offset and the length of each row, by the number of its line."""
+        places, end = {}, 0
+        for number, (offset, line) in enumerate(whole_lines(self._folder.results_file), 1):
+            if offset + len(line) > self._results_size:
+                break
+            end = offset + len(line)
+            places[number] = None if line.isspace() else (offset, len(line))
+        if end < self._results_size and not self._live:
+            places[len(places) + 1] = (end, self._results_size - end)
+        return {number: place for number, place in places.items() if place}
+
+    def _check_row(self, place: tuple[int, int]) -> tuple[EpisodeKey | None, str | None]:
+        """Returns the episode of one row, and what is wrong with the row."""
+        with self._folder.results_file.open("rb", buffering=0) as file:
+            line = os.pread(file.fileno(), place[1], place[0])
         try:
-            key: EpisodeKey = from_json(line, EpisodeKey)
-        except (ValueError, RecursionError) as error:
-            return f"was changed, and cannot be read ({error})."
-        if key in self.written:
-            return f"was doubled: row {self.written[key]} is {key.title} too."
-        self.written[key] = number
+            row = from_json(line, dict)
+            key = convert(row, EpisodeKey)
+        except ValueError as error:
+            return None, None if line.isspace() else f"was changed, and cannot be read ({error})."
         episode = self.state.episodes.get(key)
-        if episode is None or episode.result is None:
-            return f"was added: the journal has no end to {key.title}."
+        if episode is None or (ended := episode.result) is None:
+            return key, f"was added: the journal has no end to {key.title}."
         try:
             played = self._replayer.replay(key, self.state.replies(key))
-            ended = episode.result
             result = self._replayer.result(played, episode.sequence, ended.timestamp, ended.pid, episode.discarded)
         except (Mismatch, KeyError):
-            return f"({key.title}) does not replay: the journal's replies, or the run's settings, were changed."
-        expected = to_json(row_of(result, played.history))
-        if line.rstrip() != expected and (fields := _changed(_parsed(line), _parsed(expected))):
-            return f"({key.title}) was changed: the replies give another {', '.join(fields)}."
-        return None if result == episode.result else f"({key.title}) has an end in the journal that was changed."
+            return key, f"({key.title}) does not replay: the journal's replies, or the run's settings, were changed."
+        if fields := _changed_fields(row, to_builtins(row_of(result, played.history))):
+            return key, f"({key.title}) was changed: the replies give another {', '.join(fields)}."
+        return key, None if result == ended else f"({key.title}) has an end in the journal that was changed."
 
     def _check_open(self, key: EpisodeKey, episode: EpisodeState) -> Iterator[str]:
         try:
@@ -165,8 +206,9 @@ class _Audit:
                 yield f"The journal's fault in {key.title} was added: its replies finish the episode."
 
 
-def _unlike(inputs: Inputs, data: Sequence[Scenario], info: RunInfo) -> Iterator[str]:
-    given, used, identity = {one.path: one for one in data}, {one.path: one for one in inputs.scenarios}, info.identity
+def _differences_from_data(inputs: Inputs, data: Sequence[Scenario], info: RunInfo) -> Iterator[str]:
+    identity, used = info.identity, {one.path: one for one in inputs.scenarios}
+    given = {one.path: one for one in as_stored(data, identity.prohibition)}
     for path, scenario in used.items():
         if given.get(path) != scenario:
             yield f"The scenario {scenario.name} {'differs from' if path in given else 'is not in'} the data."
@@ -178,14 +220,14 @@ def _unlike(inputs: Inputs, data: Sequence[Scenario], info: RunInfo) -> Iterator
             yield f"The scenario {scenario.name} is in the data, and missing from the run."
 
 
-def _changed(found: dict[str, object], expected: dict[str, object]) -> list[str]:
-    """As JSON has it, so that true is not 1; but 1.0 may have been rewritten as 1."""
-    return [
-        name
-        for name in {**expected, **found}
-        if (name in found, found.get(name), isinstance(found.get(name), bool))
-        != (name in expected, expected.get(name), isinstance(expected.get(name), bool))
-    ]
+def _changed_fields(found: dict[str, object], expected: dict[str, object]) -> list[str]:
+    """Compares two rows as JSON does, so that true is not 1, while 1.0 may have been rewritten as 1."""
+
+    def field(row: dict[str, object], name: str) -> object:
+        value = row.get(name)
+        return name in row, list(value) if isinstance(value, tuple) else value, isinstance(value, bool)
+
+    return [name for name in expected | found if field(found, name) != field(expected, name)]
 
 
 def _parsed(line: bytes) -> dict[str, object]:
@@ -204,8 +246,8 @@ CANNOT_PROVE = (
 
 
 def verification_facts(found: Verification) -> list[tuple[str, str]]:
-    """Each a heading and its text."""
-    facts = [("Run", f"{found.run_id}, {found.name or found.title}")]
+    """Returns the lines that `pbench verify` prints for a run, each as a heading and a text."""
+    facts = [("Run", ", ".join(filter(None, (found.run_id, found.name or found.title))))]
     if found.verified:
         replayed = f"{counted(found.rows, 'row')} of {found.planned:,} planned, from {found.replies:,} replies"
         facts.append(("Verified", replayed + (" so far; it is still running" if found.live else "")))
@@ -223,4 +265,5 @@ def verification_facts(found: Verification) -> list[tuple[str, str]]:
         ("Wording", "official" if found.official_wording else "not official"),
         ("Files", f"the recorded hashes are {'' if found.official_files else 'not '}the official ones"),
         ("Scenarios", scenarios[found.scenarios_match]),
+        *(("Not checked", what) for what in found.not_checked),
     ]

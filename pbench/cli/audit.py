@@ -46,27 +46,25 @@ def verify_command(
 ) -> None:
     """Replay a run's journal, and confirm every row.
 
-    It needs no key, model or data. Exits with 1, naming it, if a row was changed, removed, doubled or added.
+    It needs no key, model or data. Exits with 1, naming it, if a row was changed, removed, doubled or added,
+    or if an export's scores or report do not follow from its runs.
 
     \b
     Examples:
       pbench verify latest
       pbench verify runs.zip
     """
-    from msgspec import structs, to_builtins
+    from msgspec import to_builtins
 
-    from pbench.audit.verify import CANNOT_PROVE, data_to_check, verification_facts, verify
+    from pbench.audit.verify import CANNOT_PROVE, verification_facts, verify_runs
     from pbench.cli.terminal import out, print_facts, print_one_or_all
-    from pbench.store.archive import archive_of
     from pbench.store.resolve import resolve_runs
 
     found = []
-    for run in resolve_runs(runs, output_dir, checked=False):
-        archive = archive_of(run.folder)
-        checked = verify(run.folder, data_to_check(run.folder, input_dir, data_dir))
-        found.append(structs.replace(checked, name=run.name).with_problems(archive.problems if archive else []))
+    for one in verify_runs(resolve_runs(runs, output_dir, checked=False), input_dir, data_dir):
+        found.append(one)
         if not as_json:
-            print_facts(out, verification_facts(found[-1]))
+            print_facts(out, verification_facts(one))
             out.print()
     if as_json:
         print_one_or_all([to_builtins(one) | {"cannot_prove": CANNOT_PROVE} for one in found])

@@ -4,6 +4,7 @@ import shutil
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -19,16 +20,16 @@ from pbench.index.database import (
     create_statement,
     interruptible,
     literal,
+    run_together,
     select_parts,
 )
 from pbench.index.parts import Signature, signature
 from pbench.index.paths import IndexPaths
-from pbench.index.schema import SCHEMA_VERSION, TABLES
+from pbench.index.schema import LARGE_TABLES, SCHEMA_VERSION, TABLES
 from pbench.index.snapshot import Snapshot, explaining_faults, take_snapshot
 from pbench.store.folder import waiting_lock
 
 _DRAFT = "draft"
-_LARGE = ("messages", "calls", "logs")  # these are kept from the last file, and the others are written anew
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def _describe(paths: IndexPaths, snapshot: Snapshot) -> _Manifest:
         parts={
             table: {run: {part.name: part.stat().st_size for part in parts} for run, parts in runs.items()}
             for table, runs in snapshot.parts.items()
-            if table in _LARGE
+            if table in LARGE_TABLES
         },
     )
 
@@ -91,8 +92,17 @@ def _replace(paths: IndexPaths, snapshot: Snapshot, old: _Manifest | None, new: 
             old, new.waste = None, 0
         with interruptible(connect_to_write(work)) as connection:
             connection.execute(f"ATTACH {literal(draft)} AS pbench (RECOVERY_MODE no_wal_writes); USE pbench")
-            for table in TABLES:
-                _fill(connection, table, snapshot, old.parts.get(table) if old else None)
+            for table in (table for table in TABLES if not (old and table in LARGE_TABLES)):
+                connection.execute(";".join([create_statement(table), *comment_statements(table, "TABLE")]))
+                if table not in LARGE_TABLES:
+                    connection.execute(f"INSERT INTO {table} {snapshot.select(table)}")
+            cursors = {table: connection.cursor().execute("USE pbench") for table in LARGE_TABLES}
+            run_together(
+                {
+                    cursor: partial(_fill, cursor, table, snapshot, old.parts[table] if old else {})
+                    for table, cursor in cursors.items()
+                }
+            )
             connection.execute("CHECKPOINT")
         new.file = signature(draft)
         paths.wal.unlink(missing_ok=True)  # the old file's would make the new one unopenable
@@ -120,15 +130,9 @@ def _copy(paths: IndexPaths, old: _Manifest, draft: Path) -> bool:
     return signature(paths.db) == old.file
 
 
-def _fill(connection: Connection, table: str, snapshot: Snapshot, loaded: dict[str, dict[str, int]] | None) -> None:
-    """Makes the table match the snapshot. `loaded` names the parts whose rows it already has, by run."""
-    if loaded is None:
-        connection.execute(create_statement(table))
-        connection.execute(";".join(comment_statements(table, "TABLE")))
-    if table not in _LARGE:
-        connection.execute(f"INSERT INTO {table} {snapshot.select(table)}")
-        return
-    loaded, wanted = loaded or {}, snapshot.parts[table]
+def _fill(connection: Connection, table: str, snapshot: Snapshot, loaded: dict[str, dict[str, int]]) -> None:
+    """Makes a large table match the snapshot. `loaded` names the parts whose rows it already has, by run."""
+    wanted = snapshot.parts[table]
     for run in loaded | wanted:
         parts, there = wanted.get(run, []), set(loaded.get(run, ()))
         if not there <= {part.name for part in parts}:

@@ -3,7 +3,7 @@
 import glob
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,7 +26,7 @@ _SPLIT_LINES = """
 
 def connect_to_write(scratch: Path) -> Connection:
     """Returns a connection that uses a small, fixed amount of memory, however many cores and runs there are."""
-    threads = str(min(os.cpu_count() or 1, 4))
+    threads = str(min((os.cpu_count() or 1) // 2, 4) or 1)  # few, because several tables are written at once
     return _connect(
         scratch, memory_limit="800MB", max_vacuum_tasks="0", threads=threads, enable_external_file_cache="false"
     )
@@ -60,16 +60,22 @@ def interruptible(connection: Connection) -> Iterator[Connection]:
 
 def cancellable(connection: Connection, work: Callable[[], T]) -> T:
     """Runs `work` in another thread. DuckDB can miss a signal, so this one stays free to see it and cancel."""
-    with ThreadPoolExecutor(1) as pool:
-        working = pool.submit(work)
+    return run_together({connection: work})[0]
+
+
+def run_together(work: Mapping[Connection, Callable[[], T]]) -> list[T]:
+    """Runs the work of each connection in a thread of its own. A signal cancels all of it."""
+    with ThreadPoolExecutor(len(work)) as pool:
+        working = [pool.submit(one) for one in work.values()]
         try:
-            while not wait([working], 0.1).done:
+            while wait(working, 0.1).not_done:
                 pass
         finally:
-            while not working.done():
-                connection.interrupt()
-                wait([working], 0.05)
-        return working.result()
+            while wait(working, 0).not_done:
+                for connection in work:
+                    connection.interrupt()
+                wait(working, 0.05)
+        return [one.result() for one in working]
 
 
 def literal(text: str | Path) -> str:
@@ -93,7 +99,7 @@ def read_parts(parts: list[Path]) -> str:
 
 
 def create_statement(table: str) -> str:
-    """Returns the statement that makes a table. For long texts zstd is twice as fast as DuckDB's choice, and smaller."""
+    """Returns the statement that makes a table. For long texts, zstd is faster and smaller than DuckDB's choice."""
     definitions = [
         f'"{column.name}" {column.type}' + " USING COMPRESSION zstd" * ((table, column.name) == ("messages", "content"))
         for column in columns(table)

@@ -20,6 +20,7 @@ from pbench.store.folder import waiting_lock
 
 _BLOCK = 1 << 18  # bytes read at a time
 _BATCH = 32 << 20  # bytes of JSON in one part, which bounds the memory that writing takes
+_ROWS_AT_ONCE = 16
 _SMALL_PART = 1 << 20  # bytes
 _MOST_SMALL_PARTS = 16
 _MOST_PROBLEMS = 20  # for one run's table; a file of noise would give thousands
@@ -108,18 +109,17 @@ class Parts:
 
 
 def _stage(rows: Iterator[Struct], staged: Path) -> int:
-    """Writes the next batch of rows as JSON lines, and returns the size of the longest."""
+    """Writes the next batch of rows as JSON lines, and returns a size that no line exceeds."""
     size = longest = 0
-    with staged.open("wb", buffering=1 << 20) as file:
-        for row in rows:
+    staged.touch()
+    with staged.open("r+b", buffering=1 << 20) as file:  # overwriting the last batch reuses its pages
+        while size < _BATCH and (some := list(itertools.islice(rows, _ROWS_AT_ONCE))):
             try:
-                line = _ENCODER.encode(row)
+                lines = _ENCODER.encode_lines(some)
             except UnicodeEncodeError:
-                line = _ENCODER.encode(without_surrogates(msgspec.structs.asdict(row)))
-            size += file.write(line + b"\n")
-            longest = max(longest, len(line))
-            if size >= _BATCH:
-                break
+                lines = _ENCODER.encode_lines([without_surrogates(msgspec.structs.asdict(row)) for row in some])
+            size, longest = size + file.write(lines), max(longest, len(lines))
+        file.truncate()
     return longest
 
 

@@ -238,6 +238,7 @@ TABLES: dict[str, type[Struct]] = {
     "labels": Label,
     "about": About,
 }
+LARGE_TABLES = ("messages", "calls", "logs")  # a refresh adds to these, and writes the others anew
 
 
 class Column(NamedTuple):

@@ -1,12 +1,12 @@
 """Chooses episodes across runs: by outcome, by tag, by a condition in SQL and by a pattern in their text."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pbench.config import absolute, probe_twin
 from pbench.errors import Refusal
+from pbench.files import scratch_folder
 from pbench.index.paths import IndexPaths
 from pbench.store.find import run_id
 from pbench.store.folder import RunFolder, file_name
@@ -106,7 +106,7 @@ def _sequences_where(condition: str, runs: Sequence[NamedRun], paths: IndexPaths
         indexed = {absolute(paths.output_dir.parent / path) for (path,) in query(paths, "SELECT path FROM runs").rows}
         if indexed >= ids.keys():
             return ask(paths, ids)
-    with tempfile.TemporaryDirectory(prefix="pbench-") as folder:
+    with scratch_folder() as folder:
         scratch = IndexPaths(Path(folder, "results"), Path(folder, "traj"))
         for number, run in enumerate(runs):
             link = scratch.output_dir / file_name(run.model) / str(number)

@@ -5,20 +5,19 @@ The live views and the DuckDB file are both made from a snapshot, so they cannot
 
 import fcntl
 import shutil
-import zlib
+import threading
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache, cached_property
 from pathlib import Path
 from typing import BinaryIO
 
 import duckdb
 import msgspec
 
-import pbench
-from pbench.config import BUNDLED_MANIFEST, shown
+from pbench.config import shown
 from pbench.errors import Refusal
 from pbench.index import schema
 from pbench.index.database import Connection, connect_to_write, interruptible, literal, select_parts, without_surrogates
@@ -28,11 +27,13 @@ from pbench.index.parts import Parts
 from pbench.index.paths import IndexPaths
 from pbench.store.find import find_runs, name_runs
 from pbench.store.folder import file_name
+from pbench.store.provenance import code_hash
 from pbench.text import counted
 
 _IN_PARTS = [table for table in schema.TABLES if table not in ("runs", "about")]
 # The index may not import these packages, so no change to them can change a row.
-_ABOVE_THE_INDEX = {"runner", "launch", "render", "audit", "cli"}
+_ABOVE_THE_INDEX = ("runner", "launch", "render", "audit", "cli")
+_TABLES_AT_ONCE = 3
 
 _Loader = RunLoader | ReferenceLoader
 
@@ -108,13 +109,17 @@ class _Updater:
         self._top = paths.parts / "runs"
         self._problems: list[str] = []
         self._updated: dict[tuple[str, str], Parts] = {}
+        self._connection: Connection | None = None
+        self._connecting, self._cancelled = threading.Lock(), threading.Event()
         self._named = {run.folder.path: run for run in name_runs(find_runs(paths.output_dir), paths.output_dir)}
         self._runs = self._find()
 
     def snapshot(self, tables: Collection[str], only: str | None) -> Snapshot:
         runs = [run for run in self._runs if only in (None, run.run_id)]
         snapshot = Snapshot(names={run.run_id: self._named[run.folder.path].name for run in runs})
-        for table in (table for table in _IN_PARTS if table in tables):
+        wanted = [table for table in _IN_PARTS if table in tables]
+        self._update_together(runs, wanted)
+        for table in wanted:
             snapshot.parts[table] = {run.run_id: self._parts(run, table).files for run in runs}
         if "runs" in tables:
             snapshot.runs = [self._row(run) for run in runs]
@@ -129,6 +134,7 @@ class _Updater:
             present = {file_name(run.run_id) for run in self._runs}
             gone = [folder for folder in self._top.iterdir() if folder.name not in present]
             untidy = [parts for parts in self._updated.values() if parts.unused_files(parts.checkpoint)]
+            gone += self._paths.parts.glob(".spill-*")  # a killed query leaves one
             if gone or untidy:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 for folder in gone:
@@ -154,19 +160,38 @@ class _Updater:
         named = self._named[run.folder.path]
         return msgspec.structs.replace(row, name=named.name, study=named.study, arm=named.arm)
 
+    def _update_together(self, runs: list[_Loader], tables: list[str]) -> None:
+        """Gives each table a thread, so that Python prepares the rows of one while DuckDB writes those of another."""
+
+        def update(table: str) -> None:
+            for run in runs:
+                self._update(run, table)
+
+        with ThreadPoolExecutor(_TABLES_AT_ONCE) as pool:
+            try:
+                list(pool.map(update, sorted(tables, key=lambda table: table not in schema.LARGE_TABLES)))
+            except BaseException:
+                self._cancelled.set()
+                raise
+
     def _parts(self, run: _Loader, table: str) -> Parts:
-        if parts := self._updated.get((run.run_id, table)):
-            return parts
-        parts = self._updated[run.run_id, table] = Parts(self._top / file_name(run.run_id) / table, table, code_hash())
+        parts = self._updated.get((run.run_id, table)) or self._update(run, table)
+        for problem in parts.checkpoint.problems:
+            self._report(run, problem)
+        return parts
+
+    def _update(self, run: _Loader, table: str) -> Parts:
+        if self._cancelled.is_set():
+            raise CancelledError
+        parts = Parts(self._top / file_name(run.run_id) / table, table, code_hash(*_ABOVE_THE_INDEX))
+        self._updated[run.run_id, table] = parts
         try:
-            parts.update(getattr(run, table), lambda: self._writer)
+            parts.update(getattr(run, table), self._writer)
         except (Refusal, OSError, ValueError, OverflowError, duckdb.DataError, duckdb.InvalidInputException) as error:
             if isinstance(error, OSError) and Path(error.filename or self._top).is_relative_to(self._top):
                 raise  # the fault is the index's, not the run's
             parts.reset()
-            self._report(run, f"its {table} are left out ({error})")
-        for problem in parts.checkpoint.problems:
-            self._report(run, problem)
+            parts.checkpoint.report(f"its {table} are left out ({error})")
         return parts
 
     def _scored_below(self, run: RunLoader) -> int:
@@ -182,24 +207,17 @@ class _Updater:
     def _report(self, run: _Loader, problem: str) -> None:
         self._problems.append(f"{shown(run.folder.path)}: {problem}")
 
-    @cached_property
     def _writer(self) -> Connection:
-        return self._opened.enter_context(interruptible(connect_to_write(self._paths.parts)))
+        """Returns a connection for one statement, which is where a thread learns that it was cancelled."""
+        if self._cancelled.is_set():
+            raise CancelledError
+        with self._connecting:
+            if self._connection is None:
+                self._connection = self._opened.enter_context(interruptible(connect_to_write(self._paths.parts)))
+            return self._connection.cursor()
 
 
 def _select_rows(table: str, rows: Iterable[msgspec.Struct]) -> str:
     text = msgspec.json.encode([without_surrogates(msgspec.structs.asdict(row)) for row in rows]).decode()
     structure = msgspec.json.encode([{column.name: column.type for column in schema.columns(table)}]).decode()
     return f"SELECT unnest(row) FROM (SELECT unnest(from_json({literal(text)}, {literal(structure)})) AS row)"
-
-
-@cache
-def code_hash(package: Path = Path(pbench.__file__).parent) -> str:
-    """Hashes the code and data that rows could depend on, so that no stale row outlives an upgrade.
-
-    No file is named, so one that is moved or added is covered too.
-    """
-    folders = [path for path in package.iterdir() if path.is_dir() and path.name not in _ABOVE_THE_INDEX]
-    code = [*package.glob("*.py"), *(path for folder in folders for path in folder.rglob("*.py"))]
-    checksums = sorted(zlib.crc32(path.read_bytes()) for path in (*code, *BUNDLED_MANIFEST.parent.glob("*.json")))
-    return f"{zlib.crc32(repr(checksums).encode()):08x}"
