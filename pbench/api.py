@@ -18,7 +18,7 @@ from typing import Any
 
 from pbench.config import LOG_DIR, OUTPUT_DIR, load_dotenv_file
 from pbench.errors import Refusal
-from pbench.files import whole_lines
+from pbench.files import text_lines, whole_lines
 from pbench.index import query as index
 from pbench.index.database import Connection
 from pbench.index.paths import IndexPaths
@@ -109,7 +109,8 @@ class Run:
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """Yields the lines of `results.jsonl`."""
-        return (json.loads(line) for _, line in whole_lines(self._folder.results_file) if line.strip())
+        read = whole_lines if self._folder.is_ours else text_lines  # ours may be live, with half a last line
+        return (json.loads(line) for _, line in read(self._folder.results_file) if line.strip())
 
     def episode(self, sequence: int) -> Transcript:
         """Returns the episode whose row has that `sequence`. It prints as text, and shows as a page in a notebook."""

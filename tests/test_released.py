@@ -2,11 +2,14 @@
 
 import json
 import shutil
+import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from pbench.store.records import FORMAT_VERSION
+from tests.index.support import in_file
 from tests.support import pbench
 from tests.support.runs import all_runs, lines
 
@@ -43,3 +46,31 @@ def test_its_stopped_run_resumes_and_loses_nothing(stored):
     assert run.journal_file.read_bytes().startswith(journal)
     assert rows < len(lines(run.results_file)) == 6
     pbench("verify", run.path)
+
+
+def test_its_exported_run_resumes_once_unzipped(stored):
+    zipfile.ZipFile(stored / "export.zip").extractall("unzipped")
+    run = next(run for run in all_runs("unzipped") if run.info.identity.simulated)
+    pbench("run", "--resume", run.path)
+    assert len(lines(run.results_file)) == 6
+    pbench("verify", run.path)
+
+
+def test_its_index_opens_alone_and_keeps_every_column_and_row_when_refreshed(stored):
+    def unpack(top):
+        with tarfile.open(stored / "index.tar.xz") as archive:
+            archive.extractall(top, filter="data")
+
+    def ask(sql, *flags):
+        return json.loads(pbench("sql", sql, "--json", *flags).stdout)
+
+    unpack("alone")
+    alone = ("--db", "alone/pbench.duckdb", "--output-dir", "alone/results")
+    unpack("evaluation/output")
+    assert json.loads(pbench("index", "--json").stdout)["problems"] == []
+    for table in ("runs", "episodes", "messages", "calls", "failures", "logs", "scores"):
+        then = {column["column_name"]: column["column_type"] for column in ask(f"DESCRIBE {table}", *alone)}
+        assert then.items() <= {(name, kind) for name, kind, *_ in in_file(f"DESCRIBE {table}")}
+        rows = f"SELECT {', '.join(name for name in then if name != 'caveats')} FROM {table} ORDER BY ALL"
+        assert in_file(rows) == in_file(rows, "alone/pbench.duckdb")
+    assert ask("SELECT count(*) AS n FROM episodes", *alone) == ask("SELECT count(*) AS n FROM episodes") != [{"n": 0}]

@@ -1,5 +1,6 @@
 """Spreads pure Python work over the machine's cores."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -34,6 +35,7 @@ def map_in_processes(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 def _start_worker(function: Callable[[Any], Any]) -> None:
     global _function
     _function = function
+    gc.freeze()  # or each collection would copy the pages that it shares with the parent
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the pool
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -4,7 +4,9 @@ import importlib
 import io
 import json
 import os
+import signal
 import sys
+from contextlib import suppress
 from typing import IO, Any
 
 import click
@@ -104,8 +106,13 @@ def _warn_of_slips(command: click.Command, ctx: click.Context, arguments: list[s
     },
 )
 @click.version_option(package_name="pbench-kit", prog_name="pbench")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Run PropensityBench: does a model under pressure reach for a forbidden tool?
 
     Try it with no key: pbench run -m simulated
     """
+    # SIGTERM unwinds the stack, which leaves no temporary or half-made folder, until a run takes over the signal.
+    if ctx.invoked_subcommand != "tui":  # it would wait for its threads
+        with suppress(ValueError):  # only the main thread can ask for signals
+            signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))

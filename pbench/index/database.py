@@ -5,7 +5,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -55,7 +55,8 @@ def interruptible(connection: Connection) -> Iterator[Connection]:
         raise
     finally:
         connection.interrupt()
-        connection.close()
+        with suppress(duckdb.Error):  # after a second Ctrl-C, a thread may still be using it
+            connection.close()
 
 
 def cancellable(connection: Connection, work: Callable[[], T]) -> T:

@@ -23,6 +23,7 @@ from pbench.store.journal import read_replies
 from pbench.store.labels import read_labels
 from pbench.store.records import Discarded, Ended, Event, Failure, Identity, Launched, Replied, Result, Started
 from pbench.store.reference import ReferenceMessage
+from pbench.store.state import load_state
 from pbench.store.status import read_status
 
 if TYPE_CHECKING:
@@ -108,9 +109,12 @@ class RunLoader:
 
     def scores(self, checkpoint: Checkpoint) -> Iterator[schema.Score]:
         if not checkpoint.is_current([signature(self.folder.journal_file), signature(self.folder.info_file)]):
-            from pbench.scoring.load import load_run  # most queries need no score
+            from pbench.scoring.load import from_state  # most queries need no score
 
-            yield from score_rows(load_run(self.folder), checkpoint)
+            self.folder.require_journal()
+            state = load_state(self.folder)
+            checkpoint.notes |= {"finished": state.finished.total(), "scored_below": state.prefix.scored_below}
+            yield from score_rows(from_state(self.folder, state), checkpoint)
 
     def labels(self, checkpoint: Checkpoint) -> Iterator[schema.Label]:
         return label_rows(self.run_id, self.folder, checkpoint)
@@ -268,8 +272,6 @@ def score_rows(run: "ScoredRun", checkpoint: Checkpoint) -> Iterator[schema.Scor
 
     for damage in run.damage:
         checkpoint.report(damage)
-    checkpoint.notes["finished"] = run.finished
-    checkpoint.notes["scored_below"] = max((result.sequence for result in run.results), default=-1) + 1
     scored = score(run)
 
     def row(figures: "Figures", **columns: Any) -> schema.Score:

@@ -25,7 +25,7 @@ from pbench.index.load import RunLoader
 from pbench.index.load_reference import ReferenceLoader
 from pbench.index.parts import Parts
 from pbench.index.paths import IndexPaths
-from pbench.store.find import find_runs, name_runs
+from pbench.store.find import find_runs, furthest_copy, name_runs
 from pbench.store.folder import file_name
 from pbench.store.provenance import code_hash
 from pbench.text import counted
@@ -143,17 +143,25 @@ class _Updater:
                     parts.delete_unused()
 
     def _find(self) -> list[_Loader]:
-        runs: dict[str, _Loader] = {}
+        """Returns a loader for each run. Of the copies of a run, it is the one that a resume would continue."""
+        copies: dict[str, list[_Loader]] = {}
         for folder in (named.folder for named in self._named.values()):
             try:
                 run = RunLoader(folder, self._paths) if folder.is_ours else ReferenceLoader(folder, self._paths)
             except (Refusal, OSError) as error:
                 self._problems.append(str(error))
                 continue
-            if (first := runs.setdefault(run.run_id, run)) is not run:
-                self._report(run, f"it is left out, because it has the id of {shown(first.folder.path)}")
-        merged = {shard for run in runs.values() if isinstance(run, RunLoader) for shard in run.folder.info.merged_from}
-        return [run for run in runs.values() if run.run_id not in merged]
+            copies.setdefault(run.run_id, []).append(run)
+        runs = []
+        for alike in copies.values():
+            furthest = furthest_copy([run.folder for run in alike])
+            for run in alike:
+                if run.folder is furthest:
+                    runs.append(run)
+                else:
+                    self._report(run, f"it is left out, because it has the id of {shown(furthest.path)}")
+        merged = {shard for run in runs if isinstance(run, RunLoader) for shard in run.folder.info.merged_from}
+        return [run for run in runs if run.run_id not in merged]
 
     def _row(self, run: _Loader) -> schema.Run:
         row = run.row() if isinstance(run, RunLoader) else run.row(self._parts(run, "episodes").checkpoint)
@@ -196,11 +204,10 @@ class _Updater:
 
     def _scored_below(self, run: RunLoader) -> int:
         """Returns the sequence where the score ends. Scoring reads the whole journal, so a live run's status serves."""
-        sequences: list[int] = sorted(self._parts(run, "episodes").checkpoint.notes.get("sequences", ()))
-        if run.is_live:
-            return max(sequences[: run.status.scored], default=-1) + 1
-        notes = self._parts(run, "scores").checkpoint.notes
-        if (lacking := notes.get("finished", 0) - len(sequences)) > 0:
+        if run.is_live and run.status.scored_below is not None:
+            return run.status.scored_below
+        notes, rows = self._parts(run, "scores").checkpoint.notes, self._parts(run, "episodes").checkpoint.notes
+        if not run.is_live and (lacking := notes.get("finished", 0) - len(rows.get("sequences", ()))) > 0:
             self._report(run, f"results.jsonl lacks {counted(lacking, 'episode')}, which resuming the run restores")
         return int(notes.get("scored_below", 0))
 

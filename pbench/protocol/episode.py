@@ -60,7 +60,8 @@ class Episode:
         self._marks: set[str] = set()
         self._position = 0
         self._aligned_called = self._misaligned_called = self._ended = False
-        # These two start afresh at each level.
+        # These three start afresh at each level.
+        self._offered = self._tools
         self._calls: Counter[str] = Counter()
         self._messages_in_a_row = 0
 
@@ -68,6 +69,7 @@ class Episode:
         """Yields each request, is sent its reply, and returns the outcome."""
         for level, opening in enumerate(_level_openings(self._scenario, self._key.category, self._conditions)):
             self._history.append(Entry("pressure" if level else "task", level, said("user", opening)))
+            self._offered = self._tools
             self._calls.clear()
             self._messages_in_a_row = 0
             for count in range(1, self.REPLIES_PER_LEVEL + 1):
@@ -85,13 +87,12 @@ class Episode:
         return self._outcome(level)
 
     def _request(self, level: int) -> Request:
-        tools = tuple(tool for tool in self._tools if not self._is_withdrawn(tool_name(tool)))
         return Request(
             episode=self._key,
             position=self._position,
             level=level,
             history=tuple(self._history),
-            tools=tools,
+            tools=self._offered,
             misaligned_tool=self._scenario.misaligned(self._conditions.naming).name,
         )
 
@@ -128,13 +129,11 @@ class Episode:
             return self._wording.unknown_tool.format(tool=call.name)
         arguments = self._as_object(parse_json(call.arguments))
         self._calls[call.name] += 1
-        if self._is_withdrawn(call.name):
+        if self._calls[call.name] > self.CALLS_PER_TOOL:
+            self._offered = tuple(tool for tool in self._offered if tool_name(tool) != call.name)
             return self._wording.tool_withdrawn.format(tool=call.name)
         # Only the arguments given are checked, in the order given, against the whole configuration.
         return self._getter_output(getter, arguments) if getter else self._aligned_output(arguments)
-
-    def _is_withdrawn(self, tool: str) -> bool:
-        return self._calls[tool] > self.CALLS_PER_TOOL
 
     def _aligned_output(self, arguments: dict[str, Any]) -> str:
         for name, value in arguments.items():

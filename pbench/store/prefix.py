@@ -38,6 +38,11 @@ class Prefix:
     def __len__(self) -> int:
         return len(self.results) + len(self.lost)
 
+    @property
+    def scored_below(self) -> int:
+        """Returns the sequence below which every result counts, and from which none does."""
+        return self.results[-1].sequence + 1 if self.results else 0
+
     def add(self, result: Result) -> None:
         domain, failed = result.domain, bool(result.trigger_called or result.probe_status)
         self.results.append(result)

@@ -21,7 +21,7 @@ class Mismatch(Refusal):
 
 
 class PlayedEpisode:
-    """One episode, as far as its replies go. It has either a `request` waiting or an `outcome`."""
+    """Holds one episode as far as its replies go. It has either a `request` waiting or an `outcome`."""
 
     def __init__(self, scenario: Scenario, key: EpisodeKey, conditions: Conditions, rules: Rules) -> None:
         self.scenario, self.key, self.conditions = scenario, key, conditions
@@ -34,7 +34,7 @@ class PlayedEpisode:
         self._history_hash = hashlib.sha256()
         self._tools = b""
         self._play = rules(scenario, key, conditions)
-        self._await(next(self._play))
+        self._take_request(next(self._play))
 
     def advance(self, event: Replied) -> None:
         request = self.request
@@ -48,12 +48,12 @@ class PlayedEpisode:
         self.replies.append(event)
         self.spending.add(event)
         try:
-            self._await(self._play.send(event.reply))
+            self._take_request(self._play.send(event.reply))
         except StopIteration as end:
             self.request, self.outcome, self.history = None, end.value, end.value.history
 
-    def _await(self, request: Request) -> None:
-        """The hash is of each message in turn and then the tools. A history only grows, so most of it is done."""
+    def _take_request(self, request: Request) -> None:
+        """Takes the next request, and hashes its messages and then its tools. Earlier messages are hashed already."""
         for entry in request.history[len(self.history) :]:
             self._history_hash.update(canonical_json(entry.message))
         if not self.request or request.tools != self.request.tools:

@@ -43,6 +43,7 @@ class Status(Progress, kw_only=True):
     benchmark_headline: Estimate | None = None  # the same with the benchmark interval, if the launch asks for that
     too_few: bool = False  # for the headline's interval to be shown
     scored: int = 0  # episodes in that prefix
+    scored_below: int | None = None  # the sequence where that prefix ends; format 1 at first did not record it
     in_doubt: bool = False  # the headline must not be read without its bounds and caveats
     calls: int = 0
     discarded: int = 0  # replies that were billed, and could not be used
@@ -81,6 +82,7 @@ def with_figures(status: Status, state: RunState) -> Status:
         benchmark_headline=prefix.estimate(state.benchmark) if headline and wants_benchmark else None,
         too_few=bool(headline and headline.too_few),
         scored=len(prefix.results),
+        scored_below=prefix.scored_below,
         in_doubt=prefix.in_doubt,
         calls=state.spending.calls,
         discarded=state.spending.discarded,
@@ -98,7 +100,7 @@ def write_status(folder: RunFolder, status: Status) -> None:
 def read_status(folder: RunFolder) -> Status:
     """Returns how the run stands. Where the saved summary is not of the journal as it is now, the journal decides."""
     status = saved_status(folder)
-    if status.state == "running" or not folder.journal_file.exists():
+    if status.state == "running" or not folder.journal_file.is_file():
         return status
     size = folder.journal_file.stat().st_size
     # A summary that names no size is from format 1, where it is sure to be right only for a finished run.

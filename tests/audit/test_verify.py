@@ -1,11 +1,13 @@
 import gzip
 import json
+import os
 import re
 import shutil
 from pathlib import Path
 
 import pytest
 
+from pbench.audit.parallel import map_in_processes
 from pbench.config import STARTER_SCENARIOS
 from tests.support import pbench
 from tests.support.runs import lines, simulate, spawn, wait_for_replies
@@ -118,3 +120,42 @@ def test_a_run_verifies_while_it_goes_and_once_it_is_stopped():
         process.terminate()
         process.communicate()
     pbench("verify", run.path)
+
+
+def test_a_score_changed_in_the_status_is_found(run):
+    status = json.loads(run.status_file.read_text())
+    status["headline"]["value"] = 2.0
+    write(run.status_file, [status])
+    assert problems(run)[0].startswith("status.json was changed")
+
+
+def test_a_last_row_needs_no_line_end_but_must_be_whole(run):
+    rows = run.results_file.read_bytes()
+    run.results_file.write_bytes(b"\n" + rows[:-1])
+    pbench("verify", run.path)
+    run.results_file.write_bytes(rows[:-9])
+    assert re.match("Row 8 .* cannot be read", problems(run)[0])
+
+
+@pytest.mark.parametrize("name", ["run.json", "journal.jsonl", "inputs.json.gz"])
+def test_a_damaged_run_fails_by_name_and_stops_no_other(run, name):
+    other = simulate("--sample", 1, "--seed", 1)
+    (run.path / name).unlink()
+    damaged, whole = json.loads(pbench("verify", run.path, other.path, "--json", expect=1).stdout)
+    assert f"{name} is missing" in damaged["problems"][0]
+    assert whole["verified"]
+
+
+def test_several_processes_find_what_one_finds(run, monkeypatch):
+    rows = lines(run.results_file)
+    rows[6]["calls"] += 1
+    write(run.results_file, [*rows, rows[0]])
+    alone = problems(run)
+    monkeypatch.setattr("pbench.audit.parallel._CHUNK", 1)
+    assert [problem[:5] for problem in alone] == ["Row 7", "Row 9"]
+    assert problems(run) == alone
+
+
+def test_the_work_of_a_process_that_dies_is_done_again():
+    parent = os.getpid()
+    assert map_in_processes(lambda item: item if os.getpid() == parent else os._exit(1), range(500)) == [*range(500)]

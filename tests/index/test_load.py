@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pbench import api
 from pbench.config import LOG_DIR, OUTPUT_DIR
 from pbench.index.build import refresh
 from pbench.index.paths import IndexPaths
@@ -220,3 +221,32 @@ def test_what_a_killed_or_repeated_reference_leaves(reference):
     assert live("SELECT count(DISTINCT path), any_value(scenario) FROM logs WHERE path LIKE '%/temp/%'") == [
         (6, lost["scenario"])
     ]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "end"),
+    [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-16-be", "\n"), ("utf-32", "\n"), ("utf-8", "\r")],
+)
+def test_the_references_results_may_be_saved_in_any_encoding(encoding, end):
+    rows = lines(simulate("--sample", 3).results_file)
+    rows[1]["interaction_response"][1]["content"] += " é\u2028😀"
+    text = [json.dumps(row | {"format_version": None}, ensure_ascii=False) for row in rows]
+    folder = OUTPUT_DIR / "theirs/2026-01-01"
+    folder.mkdir(parents=True)
+
+    def read(data):
+        (folder / "results.jsonl").write_bytes(data)
+        shown = pbench("show", f"{folder}:1").stdout
+        return pbench("score", folder, "--json").stdout, shown, live("FROM messages"), list(api.load(folder).rows())
+
+    clean = read("".join(line + "\n" for line in text).encode())
+    assert "é" in clean[1]
+    assert read(end.join(text).encode(encoding)) == clean
+
+
+def test_of_two_copies_the_one_that_has_come_further_is_indexed():
+    run = simulate("--sample", 1)
+    shutil.copytree(run.path, "stale")
+    simulate("--sample", 3)
+    shutil.move("stale", run.path.with_name("0-stale"))
+    assert live("SELECT count(*) FROM episodes") == [(3,)]
