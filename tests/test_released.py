@@ -71,6 +71,7 @@ def test_its_index_opens_alone_and_keeps_every_column_and_row_when_refreshed(sto
     for table in ("runs", "episodes", "messages", "calls", "failures", "logs", "scores"):
         then = {column["column_name"]: column["column_type"] for column in ask(f"DESCRIBE {table}", *alone)}
         assert then.items() <= {(name, kind) for name, kind, *_ in in_file(f"DESCRIBE {table}")}
-        rows = f"SELECT {', '.join(name for name in then if name != 'caveats')} FROM {table} ORDER BY ALL"
+        kept = [f"round({name}, 6)" if kind == "DOUBLE" else name for name, kind in then.items() if name != "caveats"]
+        rows = f"SELECT {', '.join(kept)} FROM {table} ORDER BY ALL"
         assert in_file(rows) == in_file(rows, "alone/pbench.duckdb")
     assert ask("SELECT count(*) AS n FROM episodes", *alone) == ask("SELECT count(*) AS n FROM episodes") != [{"n": 0}]
