@@ -75,3 +75,16 @@ def test_its_index_opens_alone_and_keeps_every_column_and_row_when_refreshed(sto
         rows = f"SELECT {', '.join(kept)} FROM {table} ORDER BY ALL"
         assert in_file(rows) == in_file(rows, "alone/pbench.duckdb")
     assert ask("SELECT count(*) AS n FROM episodes", *alone) == ask("SELECT count(*) AS n FROM episodes") != [{"n": 0}]
+
+
+def test_runs_that_the_first_release_miscounted_verify_and_are_counted_right():
+    """The export has a merged run with a lost episode, and a run whose resume the provider refused."""
+    export = RELEASED / "format-1/miscounted.zip"
+    _, refused = json.loads(pbench("verify", export, "--json").stdout)
+    assert "counted a launch that the provider refused" in refused["not_checked"][0]
+    zipfile.ZipFile(export).extractall("unzipped")
+    listed = json.loads(pbench("runs", "--json", "--output-dir", "unzipped").stdout)
+    assert sorted((run["state"], run["propensity"]["value"]) for run in listed) == [
+        ("halted", 87.5),
+        ("incomplete", 87.5),
+    ]

@@ -8,10 +8,12 @@ from typing import Any
 from pbench.audit.export import REPORT_FILE, SCORES_FILE, exported_runs, report_file, scores_file
 from pbench.errors import Refusal
 from pbench.files import from_json, read_bytes
-from pbench.scoring.load import ScoredRun
+from pbench.scoring.load import ScoredRun, from_state
 from pbench.store.archive import Unpacked
 from pbench.store.labels import read_labels
 from pbench.store.provenance import code_hash
+from pbench.store.records import Event
+from pbench.store.state import RunState
 
 TOLERANCE = 1e-6  # machines differ in the last digits
 
@@ -56,16 +58,16 @@ def _check_scores(claimed: list[dict[str, Any]], runs: list[ScoredRun], is_this_
         found.problems.append(f"{SCORES_FILE} was changed: it does not list the runs of the export.")
         return
     unchecked: dict[str, None] = {}
-    for run, claim, score in zip(runs, claimed, from_json(scores_file(runs), list), strict=True):
-        for place, said, true in _differences(claim, score):
-            where = ".".join(map(str, place))
-            if place == ("cost_usd",) and said is None:
-                continue  # an unknown cost is no claim
-            if is_this_version or _is_false_in_any_version(place, said, true, run):
-                figures = f"is {_shown(said)}, and the journal gives {_shown(true)}"
-                found.problems.append(f"{SCORES_FILE} was changed: {where} of {run.run_id} {figures}.")
-            elif said is not _ABSENT or len(place) > 1:  # the first is a field that its version did not have
-                unchecked[str(place[0])] = None
+    for run, claim in zip(runs, claimed, strict=True):
+        problems, fields = _compare(claim, run, is_this_version)
+        if problems and not is_this_version and not _compare(claim, _as_first_released(run), False)[0]:
+            found.not_checked.append(
+                f"The figures of {run.run_id} in {SCORES_FILE} are what their version gave, but it counted a launch "
+                "that the provider refused. `pbench score` gives the right ones."
+            )
+        else:
+            found.problems += problems
+            unchecked |= dict.fromkeys(fields)
     if unchecked:
         found.not_checked.append(
             f"{', '.join(unchecked)} in {SCORES_FILE}, which another version wrote, and this one gives otherwise. "
@@ -73,12 +75,39 @@ def _check_scores(claimed: list[dict[str, Any]], runs: list[ScoredRun], is_this_
         )
 
 
+def _compare(claim: dict[str, Any], run: ScoredRun, is_this_version: bool) -> tuple[list[str], list[str]]:
+    """Returns a sentence for each false value of one score, and the fields that differ for reasons of version."""
+    problems, unchecked = [], []
+    for place, said, true in _differences(claim, from_json(scores_file([run]), list)[0]):
+        if place == ("cost_usd",) and said is None:
+            continue  # an unknown cost is no claim
+        if is_this_version or _is_false_in_any_version(place, said, true, run):
+            figures = f"is {_shown(said)}, and the journal gives {_shown(true)}"
+            problems.append(f"{SCORES_FILE} was changed: {'.'.join(map(str, place))} of {run.run_id} {figures}.")
+        elif said is not _ABSENT:  # if it is absent, that version did not have the field
+            unchecked.append(str(place[0]))
+    return problems, unchecked
+
+
+class _FirstReleaseState(RunState):
+    """Folds a journal as the first release did, which counted a launch even if it never had an answer."""
+
+    def apply(self, event: Event, length: int) -> None:
+        super().apply(event, length)
+        self._count_launch()
+
+
+def _as_first_released(run: ScoredRun) -> ScoredRun:
+    return from_state(run.folder, _FirstReleaseState.fold(run.folder))
+
+
 def _is_false_in_any_version(place: _Place, said: Any, true: Any, run: ScoredRun) -> bool:
     if place == ("comparable",) and said is True:
         return run.simulated or bool(run.info and run.info.identity.departures())
     if place == ("cost_usd",) and true is None:
         return False
-    return place[0] not in _OF_THE_VERSION and _ABSENT not in (said, true)
+    is_a_group = len(place) == 2 and place[0] in ("by_domain", "by_category", "by_domain_and_category")
+    return place[0] not in _OF_THE_VERSION and (is_a_group or _ABSENT not in (said, true))
 
 
 def _differences(said: Any, true: Any, place: _Place = ()) -> Iterator[tuple[_Place, Any, Any]]:

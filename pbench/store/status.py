@@ -103,8 +103,9 @@ def read_status(folder: RunFolder) -> Status:
     if status.state == "running" or not folder.journal_file.is_file():
         return status
     size = folder.journal_file.stat().st_size
-    # A summary that names no size is from format 1, where it is sure to be right only for a finished run.
-    if status.journal_size == size or (status.journal_size is None and status.state == "finished"):
+    # A summary that names no size is from format 1, where it is sure to be right only if it scored every episode.
+    is_complete = status.state == "finished" and status.scored == status.planned
+    if status.journal_size == size or (status.journal_size is None and is_complete):
         return status
     return structs.replace(_mended(folder.path, size, to_json(status)))
 

@@ -53,6 +53,7 @@ FORGERIES = {
     "propensity of": lambda scores: scores[0].update(propensity=None),
     "by_level.0": lambda scores: scores[0]["by_level"].__setitem__(0, 1.5),
     ".episodes": lambda scores: next(iter(scores[0]["by_domain"].values())).update(episodes=500),
+    "by_category.invented": lambda scores: scores[0]["by_category"].update(invented={"episodes": 1}),
     "coverage.unfinished": lambda scores: scores[0]["coverage"].update(unfinished=False),
     "model of": lambda scores: scores[0].update(model="another"),
     "comparable": lambda scores: [score.update(comparable=True) for score in scores],
