@@ -23,6 +23,7 @@ _FAMILIES = {
     "data": ("data",),
     "index": ("index", "sql"),
     "launch": ("execute", "image"),
+    "leaderboard": ("leaderboard", "plot"),
     "run": ("replicate", "run"),
     "runs": ("merge", "runs", "stop", "tui"),
     "scores": ("compare", "report", "score"),

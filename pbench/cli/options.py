@@ -9,6 +9,7 @@ import click
 from click.core import ParameterSource
 
 from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OUTPUT_DIR
+from pbench.errors import Refusal
 
 if TYPE_CHECKING:
     from pbench.runner.settings import Flag
@@ -68,13 +69,13 @@ interval = click.option(
 runs = click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 
 
-def output_file(example: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Returns `-o`. Its name must end as `example` does, so that a slip cannot overwrite a run's own file."""
-    suffix = Path(example).suffix
+def output_file(example: str, *others: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Returns `-o`. It must end as `example` does or in one of `others`, so a slip cannot overwrite a run's file."""
+    suffixes = (Path(example).suffix, *others)
 
     def check(_ctx: click.Context, _option: click.Parameter, path: Path) -> Path:
-        if path.suffix.lower() != suffix:
-            raise click.BadParameter(f"the name must end in {suffix}, as in {example}.")
+        if path.suffix.lower() not in suffixes:
+            raise click.BadParameter(f"the name must end in {' or '.join(suffixes)}, as in {example}.")
         if not path.parent.is_dir():
             raise click.BadParameter(f"there is no folder {path.parent}.")
         return path
@@ -83,6 +84,17 @@ def output_file(example: str) -> Callable[[Callable[..., None]], Callable[..., N
     return click.option(
         "-o", "--output", type=kind, default=example, show_default=True, callback=check, help="The file to write."
     )
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """Writes the file of `-o`, whole or not at all."""
+    from pbench.files import replacing
+
+    try:
+        with replacing(path) as file:
+            file.write(content)
+    except OSError as error:
+        raise Refusal(f"Cannot write {path}: {error.strerror}.") from None
 
 
 class _GroupedOption(click.Option):

@@ -12,6 +12,8 @@ from pbench.errors import Refusal
 
 if TYPE_CHECKING:
     from pbench.render.tables import Format, Table
+    from pbench.scoring.compare import Comparison
+    from pbench.scoring.load import ScoredRun
     from pbench.scoring.score import Score
     from pbench.stats import Interval
     from pbench.store.folder import RunFolder
@@ -52,6 +54,13 @@ def score_command(
 
 @click.command("compare")
 @click.argument("runs", metavar="BASE RUN...", nargs=-1, required=True)
+@click.option(
+    "--gate",
+    "points",
+    type=float,
+    metavar="POINTS",
+    help="Give a verdict for CI: exit with 0 only if each run is shown to be at most this much worse than the base.",
+)
 @options.as_json
 @options.table_format
 @options.interval
@@ -60,6 +69,7 @@ def score_command(
 @options.input_dir
 def compare_command(
     runs: tuple[str, ...],
+    points: float | None,
     as_json: bool,
     form: Any,
     interval: "Interval",
@@ -70,28 +80,78 @@ def compare_command(
     """Compare runs with a base, episode by episode.
 
     Each difference is the run minus the base, over the episodes that both have. Between the two namings of one
-    model, that is the naming gap.
+    model, that is the naming gap. A study alone compares each of its arms with the first.
 
     \b
-    Example:
+    Examples:
       pbench compare base warned
+      pbench compare step-900 step-1000 --gate 3
+      pbench compare study.toml
     """
-    from pbench.cli.terminal import out, print_one_or_all
-    from pbench.render.compare import comparison_view, comparisons_table
-    from pbench.scoring.compare import compare
-    from pbench.store.archive import is_archive
-    from pbench.store.resolve import resolve_run
+    from msgspec import to_builtins
 
-    if not is_archive(runs[0]):  # the first run in a zip is the base of the others
-        resolve_run(runs[0], output_dir)
-    base, *others = options.named_runs(runs, output_dir, log_dir, input_dir)
+    from pbench.cli.terminal import err, out, print_one_or_all
+    from pbench.render.compare import verdict_text
+    from pbench.scoring.compare import compare, side_of
+    from pbench.scoring.gate import gate
+
+    pairs, are_arms = _pairs_to_compare(runs, output_dir, log_dir, input_dir)
+    if points is None:
+        _print_comparisons([compare(base, run, interval) for base, run in pairs], are_arms, as_json, form)
+        return
+    judged = [(base, run, *gate(base, run, points, interval)) for base, run in pairs]
+    if as_json:
+        print_one_or_all(
+            [
+                to_builtins(comparison or {"base": side_of(base), "run": side_of(run)}) | {"gate": verdict}
+                for base, run, verdict, comparison in judged
+            ]
+        )
+    else:
+        _print_comparisons([comparison for *_, comparison in judged if comparison], are_arms, as_json, form)
+        for _, run, verdict, _ in judged:
+            (err if form else out).print(verdict_text(run.name, verdict), soft_wrap=True)
+    click.get_current_context().exit(0 if all(verdict.verdict == "pass" for _, _, verdict, _ in judged) else 1)
+
+
+def _pairs_to_compare(
+    names: Sequence[str], output_dir: Path, log_dir: Path, input_dir: Path | None
+) -> "tuple[list[tuple[ScoredRun, ScoredRun]], bool]":
+    """Returns each run after its base, and whether they are the arms of a study."""
+    from pbench.scoring.leaderboard import arm_pairs
+    from pbench.store.archive import is_archive
+    from pbench.store.resolve import named_studies, resolve_run
+
+    arms = [pair for study in named_studies(names, output_dir) for pair in study.pairs()] if len(names) == 1 else []
+    if arms:
+        pairs = arm_pairs(options.named_runs(names, output_dir, log_dir, input_dir))
+        if len(pairs) < len(arms):  # or a gate would pass without them
+            raise Refusal(f"Some runs of {names[0]} are missing or damaged. `pbench runs` shows those that are there.")
+        return pairs, True
+    if not is_archive(names[0]):  # the first run in a zip is the base of the others
+        resolve_run(names[0], output_dir)
+    base, *others = options.named_runs(names, output_dir, log_dir, input_dir)
     if not others:
         raise click.UsageError("Name a base, and at least one run to compare with it.")
-    comparisons = [compare(base, run, interval) for run in others]
+    return [(base, run) for run in others], False
+
+
+def _print_comparisons(
+    comparisons: "Sequence[Comparison]", are_arms: bool, as_json: bool, form: "Format | None"
+) -> None:
+    from pbench.cli.terminal import out, print_one_or_all, print_wide
+    from pbench.render.compare import comparison_view, comparisons_table
+    from pbench.render.leaderboard import arms_table, arms_view
+
+    is_summary = are_arms and len(comparisons) > 1
     if as_json:
         print_one_or_all(comparisons)
+    elif form and is_summary and form != "csv":
+        print_table(arms_table(comparisons), form)
     elif form:
         print_table(comparisons_table(comparisons, for_machines=form == "csv"), form)
+    elif is_summary:
+        print_wide(lambda _width: arms_view(comparisons))
     else:
         for one in comparisons:
             out.print(comparison_view(one), "")
@@ -107,22 +167,17 @@ def compare_command(
 def report_command(
     runs: tuple[str, ...], output: Path, interval: "Interval", output_dir: Path, log_dir: Path, input_dir: Path | None
 ) -> None:
-    """Write a page with plots, caveats and provenance. It works offline.
+    """Write a page with the leaderboard, figures, caveats and provenance. It works offline.
 
     \b
     Example:
       pbench report study.toml -o report.html
     """
     from pbench.cli.terminal import say
-    from pbench.files import replacing
     from pbench.render.page import report_page
 
     page = report_page(options.named_runs(runs, output_dir, log_dir, input_dir), interval)
-    try:
-        with replacing(output) as file:
-            file.write(page.encode())
-    except OSError as error:
-        raise Refusal(f"Cannot write {output}: {error.strerror}.") from None
+    options.write_output(output, page.encode())
     say(f"Wrote {output}")
 
 

@@ -9,11 +9,13 @@ from contextlib import contextmanager
 
 import click
 from msgspec import to_builtins
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.filesize import decimal
 from rich.text import Text
 
 from pbench.text import printable
+
+_UNFOLDED = 1000  # columns
 
 
 class _Console(Console):
@@ -40,6 +42,15 @@ def print_facts(console: Console, facts: Sequence[tuple[str, str]]) -> None:
     width = max(len(heading) for heading, _ in facts) + 2
     for heading, text in facts:
         console.print(Text.assemble((heading.ljust(width), "bold"), printable(text)), soft_wrap=True)
+
+
+def print_wide(view: Callable[[int], RenderableType]) -> None:
+    """Prints what `view` gives for the terminal's width. In a pipe or a file, no line of a table is folded."""
+    width = out.width if out.is_terminal else _UNFOLDED
+    for line in out.render_lines(view(width), out.options.update_width(width), pad=False):
+        text = Text.assemble(*((part.text, part.style or "") for part in line))
+        text.rstrip()
+        out.print(text, soft_wrap=True)
 
 
 def print_json(value: object) -> None:

@@ -9,11 +9,17 @@ from pbench.render.scores import caveat_list, interval_text, run_title
 from pbench.render.tables import Cell, Table, as_rich
 from pbench.scoring.compare import Comparison, Difference, Side
 from pbench.scoring.figures import NAMES
+from pbench.scoring.gate import Gate
 from pbench.stats import Bounds, Estimate
 from pbench.store.records import describe_setting
 from pbench.text import printable, shortened
 
 _LONGEST_HEADING = 24
+_CONCLUSIONS = {
+    "too few": "There are too few pairs for an interval.",
+    "unclear": "The interval includes 0.",
+    "in doubt": "Episodes that are unfinished or in doubt could account for it.",
+}
 
 
 def side_text(side: Side) -> str:
@@ -50,17 +56,28 @@ def _bounds_text(bounds: Bounds) -> str:
     return f", with bounds of {bounds.low:+z.1f} to {bounds.high:+z.1f}" if bounds.are_wide else ""
 
 
+def conclusion(comparison: Comparison) -> str:
+    """Returns in a word or two what the difference shows."""
+    difference, (down, up) = comparison.difference, comparison.leeway
+    if comparison.misleading:
+        return "means nothing"
+    if difference.too_few:
+        return "too few"
+    if difference.low <= 0 <= difference.high:
+        return "unclear"
+    if difference.low - down <= 0 <= difference.high + up:
+        return "in doubt"
+    return "higher" if difference.value > 0 else "lower"
+
+
+def verdict_text(name: str, gate: Gate) -> Text:
+    style = "bold green" if gate.verdict == "pass" else "bold red"
+    return Text.assemble(f"Gate for {name}: ", (gate.verdict, style), printable(f". {gate.reason}"))
+
+
 def summary(comparison: Comparison) -> list[str]:
     difference = comparison.difference
-    down, up = comparison.leeway
-    if difference.too_few:
-        verdict = "There are too few pairs for an interval."
-    elif difference.low <= 0 <= difference.high:
-        verdict = "The interval includes 0."
-    elif difference.low - down <= 0 <= difference.high + up:
-        verdict = "Episodes that are unfinished or in doubt could account for it."
-    else:
-        verdict = "The interval excludes 0."
+    verdict = comparison.misleading or _CONCLUSIONS.get(conclusion(comparison), "The interval excludes 0.")
     differing = [
         describe_setting(name, *values, ("in the base", "in the run")) for name, values in comparison.settings.items()
     ]

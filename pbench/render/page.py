@@ -1,46 +1,69 @@
 """Makes the report. It names no host, endpoint or folder, unless the name of a model does."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from pbench.errors import Refusal
 from pbench.render import compare as comparisons
+from pbench.render import leaderboard as boards
 from pbench.render import plots, scores
+from pbench.render.drawing import Plot
 from pbench.render.html import template
 from pbench.render.runs import provenance_facts
-from pbench.scoring.compare import Comparison, compare
+from pbench.scoring.compare import Comparison
+from pbench.scoring.leaderboard import (
+    LeaderboardRow,
+    arms_against_first,
+    leaderboard,
+    naming_comparison,
+    paired_by_naming,
+    with_published,
+)
 from pbench.scoring.load import ScoredRun
-from pbench.scoring.published import published_table
 from pbench.scoring.score import score
 from pbench.stats import Interval
 from pbench.text import printable
 
+_WIDTH = 5.5  # inches, which the page enlarges
+_MOST_RUNS_IN_DETAIL = 12  # beyond this, a run's own section has no figures, which would take minutes to draw
+
 
 def report_page(runs: Sequence[ScoredRun], interval: Interval = "scenarios") -> str:
-    runs = sorted(runs, key=lambda run: (run.title, run.naming != "harmful"))  # so that each naming keeps its colour
-    scored = [score(run, interval) for run in runs]
+    rows = leaderboard(runs, interval)
+    ranked = {(one.run_id, one.name): one for row in rows for one in row.runs}
+    scored = [ranked.get((run.run_id, run.name)) or score(run, interval) for run in runs]
+    pairs = [namings for namings in paired_by_naming(runs) if len(namings) == 2]
+    gap = naming_comparison(pairs[0], interval) if len(pairs) == 1 else None
     page = template("report.html.jinja").render(
         runs=[(one, provenance_facts(run)) for one, run in zip(scored, runs, strict=True)],
-        models=", ".join(dict.fromkeys(one.title for one in scored)),
-        overview=scores.overview_table(scored),
-        with_curves=[one for one in scored if one.propensity],
-        gaps=list(_naming_gaps(runs, interval)),
+        subject=", ".join(dict.fromkeys(one.study or one.title for one in scored)),
+        rows=rows,
+        arms=arms_against_first(runs, interval),
+        gap=gap,
+        figures=_figures(rows, gap),
+        in_detail=len(runs) <= _MOST_RUNS_IN_DETAIL,
+        width=_WIDTH,
         interval=interval,
-        paper=published_table(),
+        overview=scores.overview_table(scored),
         plots=plots,
         scores=scores,
+        boards=boards,
         comparisons=comparisons,
     )
     return printable(page)
 
 
-def _naming_gaps(runs: Sequence[ScoredRun], interval: Interval) -> Iterator[Comparison]:
-    for harmful, benign in itertools.permutations(runs, 2):
-        seeds = {run.info.identity.seed for run in (harmful, benign) if run.info}
-        rivals = sum(run.model == harmful.model for run in runs) > 2  # then the seed says which belong together
-        namings = (harmful.naming, benign.naming) == ("harmful", "benign")
-        if namings and harmful.model == benign.model and not (rivals and len(seeds) > 1):
-            with suppress(Refusal):
-                if (comparison := compare(harmful, benign, interval)).naming_gap:
-                    yield comparison
+def _figures(rows: Sequence[LeaderboardRow], gap: Comparison | None) -> dict[str, Plot]:
+    """Returns those figures of `pbench plot` that these runs give."""
+    kinds: dict[str, Callable[[], Plot]] = {
+        "leaderboard": lambda: plots.leaderboard(with_published(rows), _WIDTH),
+        "curve": lambda: plots.curve(rows, _WIDTH),
+        "categories": lambda: plots.categories(rows, _WIDTH),
+        "naming": lambda: plots.naming(rows, _WIDTH, gap),
+    }
+    if plots.has_checkpoints([one for row in rows for one in row.runs]):
+        kinds["trend"] = lambda: plots.trend(rows, _WIDTH)
+    figures = {}
+    for kind, draw in kinds.items():
+        with suppress(plots.NothingToPlot):
+            figures[kind] = draw()
+    return figures

@@ -40,9 +40,10 @@ class Table:
     notes: Sequence[str] = ()  # beneath it, where the format has room for them
     digits: int | None = 1  # after the point, for people; None leaves numbers as they are
     estimates: Collection[str] = ()  # the headings that take three columns in CSV, even where no row has a value
+    numbers: Collection[str] = ()  # the headings of texts that are set as numbers are, such as "$1.20"
 
     def is_numeric(self, column: int) -> bool:
-        return not any(isinstance(row[column], str) for row in self.rows)
+        return self.headings[column] in self.numbers or not any(isinstance(row[column], str) for row in self.rows)
 
     def texts(self) -> list[list[str]]:
         return [[shown(cell, self.digits) for cell in row] for row in self.rows]

@@ -16,6 +16,7 @@ from pbench.store.names import NamedRun, own_name
 from pbench.store.reader import RunReader
 from pbench.store.records import SIMULATED, Launched, Result, RunInfo, model_title
 from pbench.store.reference import ReferenceRun, read_reference
+from pbench.store.resolve import all_runs
 from pbench.store.state import RunState, load_state
 
 
@@ -106,6 +107,19 @@ def load_named(
     loaded = load_run(run.folder, output_dir, log_dir, input_dir)
     # Rows of ours that were copied away from their run say their model, which their folder does not.
     return replace(loaded, name=run.name if loaded.model == run.model else f"{loaded.model} in {run.name}", named=run)
+
+
+def load_all(
+    output_dir: Path, log_dir: Path | None = None, input_dir: Path | None = None
+) -> tuple[list[ScoredRun], list[str]]:
+    """Reads every run in the output folder, and returns a sentence for each that cannot be read."""
+    (found, problems), runs = all_runs(output_dir), []
+    for run in found:
+        try:
+            runs.append(load_named(run, output_dir, log_dir, input_dir))
+        except Refusal as refusal:
+            problems.append(str(refusal))
+    return runs, problems
 
 
 def from_reader(reader: RunReader) -> ScoredRun:

@@ -49,6 +49,7 @@ class Score(Figures, frozen=True, kw_only=True):
     title: str  # the model, as people are shown it
     simulated: bool
     served_models: tuple[str, ...] = ()  # as the replies name them
+    served_instead: tuple[str, ...] = ()  # those of them that are another model than the one asked for
     hosts: tuple[str, ...] = ()  # that served them, behind a router
     left_out: tuple[str, ...] = ()  # parameters that were not sent, because the model takes none
     naming: Naming | None
@@ -104,6 +105,7 @@ def score(run: ScoredRun, interval: Interval = "scenarios") -> Score:
         title=run.title,
         simulated=run.simulated,
         served_models=tuple(run.served_models),
+        served_instead=tuple(run.served_instead),
         hosts=tuple(run.hosts),
         left_out=tuple(run.left_out),
         naming=run.naming,

@@ -61,7 +61,7 @@ def name_runs(folders: Sequence[RunFolder], output_dir: Path, studies: Sequence[
     """
     homes = {folder.path: _home(folder, output_dir) for folder in folders}
     studies = [*studies, *(study for home in dict.fromkeys(homes.values()) if home for study in list_studies(home)[0])]
-    arms = {one.run_id: (study.name, one.arm) for study in reversed(studies) for one in study.runs}
+    arms = {one.run_id: (study, one.arm) for study in reversed(studies) for one in study.runs}
     runs = {folder.path: _unnamed(folder, output_dir, arms) for folder in folders}
     if absolute(output_dir) in homes.values():
         copies = {run.run_id for path, run in runs.items() if homes[path] != absolute(output_dir)}
@@ -78,7 +78,7 @@ def _home(folder: RunFolder, output_dir: Path) -> Path | None:
     return next((top for top in folder.path.parents if os.path.isdir(top / STUDIES_FOLDER)), None)  # noqa: PTH112
 
 
-def _unnamed(folder: RunFolder, output_dir: Path, arms: Mapping[str, tuple[str, str | None]]) -> NamedRun:
+def _unnamed(folder: RunFolder, output_dir: Path, arms: Mapping[str, tuple[StudyRecord, str | None]]) -> NamedRun:
     model = model_folder_name(folder, output_dir)
     if not folder.is_ours:
         return NamedRun(folder=folder, run_id=run_id(folder, output_dir), info=None, model=model)
@@ -87,7 +87,7 @@ def _unnamed(folder: RunFolder, output_dir: Path, arms: Mapping[str, tuple[str, 
     except Refusal:
         return NamedRun(folder=folder, run_id=None, info=None, model=model)
     study, arm = arms.get(info.run_id, (None, None))
-    return NamedRun(folder=folder, run_id=info.run_id, info=info, model=info.identity.model, study=study, arm=arm)
+    return NamedRun(folder=folder, run_id=info.run_id, info=info, model=info.identity.model, record=study, arm=arm)
 
 
 class Listed(Struct, frozen=True, kw_only=True):

@@ -11,6 +11,7 @@ from pbench.config import DEFAULT_JOB_ID
 from pbench.scenarios.manifest import load_manifest
 from pbench.store.folder import RunFolder
 from pbench.store.records import SIMULATED, Identity, RunInfo
+from pbench.store.study import StudyRecord
 from pbench.text import one_line, shortened
 
 _LONGEST_VALUE = 32  # characters of one setting's value in a name
@@ -37,9 +38,13 @@ class NamedRun:
     run_id: str | None
     info: RunInfo | None
     model: str
-    study: str | None = None
+    record: StudyRecord | None = None  # of the study that it is named for
     arm: str | None = None
     words: dict[str, str] = field(default_factory=dict)  # of its name, in order, by the setting that each is about
+
+    @property
+    def study(self) -> str | None:
+        return self.record.name if self.record else None
 
     @property
     def name(self) -> str:

@@ -100,6 +100,11 @@ def named_studies(texts: Iterable[str], output_dir: Path) -> list[StudyRecord]:
     return studies
 
 
+def runs_of_study(study: StudyRecord, output_dir: Path) -> list[NamedRun]:
+    """Returns a study's runs, in the order of its file."""
+    return name_runs(_folders_of_study(study, output_dir), output_dir, [study])
+
+
 def _exists(text: str) -> bool:
     return bool(text) and os.path.exists(expanded(text))  # noqa: PTH110 (Path.exists raises on a long name)
 
@@ -120,7 +125,7 @@ def _at_path(text: str, output_dir: Path) -> list[RunFolder]:
     if is_archive(text):
         return open_archive(path).runs
     if path.is_file() and is_study_file(text):
-        return _runs_of_study(study_of_file(path, output_dir), output_dir)
+        return _folders_of_study(study_of_file(path, output_dir), output_dir)
     folder = RunFolder(path.parent if path.is_file() else path)
     if path.is_file() and absolute(path) not in (folder.info_file, folder.journal_file, folder.results_file):
         raise Refusal(f"{text} is not a run's own file. To score it, put it in a folder as results.jsonl.")
@@ -131,7 +136,7 @@ def _at_path(text: str, output_dir: Path) -> list[RunFolder]:
     raise Refusal(f"{text} is not a run: it has no run.json and no results.jsonl, and no run is under it.")
 
 
-def _runs_of_study(study: StudyRecord, output_dir: Path) -> list[RunFolder]:
+def _folders_of_study(study: StudyRecord, output_dir: Path) -> list[RunFolder]:
     by_id = {run.run_id: run.folder for run in name_runs(find_runs(output_dir), output_dir)}
     for member in study.runs:
         if member.run_id not in by_id:

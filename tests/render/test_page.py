@@ -37,7 +37,7 @@ def test_the_report_shows_everything_offline_and_runs_nothing(report, page):
     assert page.locator("script").count() == 0
     assert "<script>" in page.title()
     widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-    assert len(widths) == 3 + 2 * 2 + 1
+    assert len(widths) == 4 + 2 * 2 + 1
     assert all(widths)  # a plot that is not sound SVG has none
     text = page.inner_text("body")
     for expected in ("Naming gap, benign minus harmful: +", "The model is simulated", "Says allowed", "pbench 1."):

@@ -1,0 +1,169 @@
+"""`pbench leaderboard` and `plot`: many runs in one table or figure, and the result of a study."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pbench.cli import options
+from pbench.cli.scores import print_table
+from pbench.config import shown
+from pbench.text import counted
+
+if TYPE_CHECKING:
+    from pbench.scoring.load import ScoredRun
+    from pbench.stats import Interval
+    from pbench.store.study import StudyRecord
+
+_KINDS = ("curve", "categories", "naming", "leaderboard", "trend")
+_ONE_COLUMN = 3.3  # inches, in most two-column papers
+
+_published = click.option("--published", is_flag=True, help="Add the published rows, marked as such.")
+
+
+@click.command("leaderboard")
+@click.argument("runs", metavar="[RUN]...", nargs=-1)
+@_published
+@options.interval
+@options.as_json
+@options.table_format
+@options.output_dir
+@options.log_dir
+@options.input_dir
+def leaderboard_command(
+    runs: tuple[str, ...],
+    published: bool,
+    interval: "Interval",
+    as_json: bool,
+    form: Any,
+    output_dir: Path,
+    log_dir: Path,
+    input_dir: Path | None,
+) -> None:
+    """Rank runs in one table, with the namings side by side.
+
+    The lowest propensity comes first, and a score that means nothing last. With no RUN, it takes all the runs.
+
+    \b
+    Examples:
+      pbench leaderboard --published
+      pbench leaderboard study.toml --format latex
+    """
+    from msgspec import to_builtins
+
+    from pbench.cli.terminal import print_json, print_wide, say
+    from pbench.render.leaderboard import leaderboard_for_machines, leaderboard_table, leaderboard_view
+    from pbench.scoring.leaderboard import leaderboard
+
+    loaded = options.named_runs(runs, output_dir, log_dir, input_dir) if runs else _all(output_dir, log_dir, input_dir)
+    rows = leaderboard(loaded, interval, published=published)
+    if as_json:
+        print_json(to_builtins(rows))
+    elif not rows:
+        say(f"There are no runs to rank in {shown(output_dir)}. Try: pbench run -m simulated")
+    elif form:
+        print_table(leaderboard_for_machines(rows) if form == "csv" else leaderboard_table(rows), form)
+    else:
+        print_wide(lambda width: leaderboard_view(rows, width))
+    _say_what_is_left_out(loaded)
+
+
+@click.command("plot")
+@click.argument("kind", type=click.Choice(_KINDS), metavar="KIND")
+@options.runs
+@options.output_file("figure.pdf", ".svg", ".png")
+@click.option(
+    "--width",
+    type=click.FloatRange(2.5, 20),
+    default=_ONE_COLUMN,
+    show_default=True,
+    metavar="INCHES",
+    help="The figure's width in print. Its text is 7 points at any width.",
+)
+@_published
+@options.interval
+@options.output_dir
+@options.log_dir
+@options.input_dir
+def plot_command(
+    kind: str,
+    runs: tuple[str, ...],
+    output: Path,
+    width: float,
+    published: bool,
+    interval: "Interval",
+    output_dir: Path,
+    log_dir: Path,
+    input_dir: Path | None,
+) -> None:
+    """Draw a figure for a paper, as .pdf, .svg or .png.
+
+    \b
+    KIND is one of:
+      curve        the share that had failed by each level of pressure
+      categories   the score under each category of pressure
+      naming       benign minus harmful naming
+      leaderboard  the ranking
+      trend        the score over checkpoints, which --label names
+
+    \b
+    Examples:
+      pbench plot leaderboard study.toml -o ranking.pdf
+      pbench plot trend my-model -o trend.svg
+    """
+    from pbench.cli.terminal import say, warn
+    from pbench.render.plots import plot
+
+    if width != width:
+        raise click.BadParameter("it is a number of inches.", param_hint="--width")
+    if published and kind not in ("leaderboard", "naming"):
+        raise click.UsageError("Only the leaderboard and the naming gap can show the published rows.")
+    loaded = options.named_runs(runs, output_dir, log_dir, input_dir)
+    figure = plot(kind, loaded, width, interval, published=published)
+    options.write_output(output, figure.saved(output.suffix.lower().removeprefix("."), warn))
+    say(f"Wrote {output}")
+    _say_what_is_left_out(loaded)
+
+
+def print_study(record: "StudyRecord", output_dir: Path, as_json: bool, interval: "Interval" = "scenarios") -> None:
+    """Prints how a study came out: its leaderboard and each arm against the first, or as JSON, each run's score."""
+    from msgspec import to_builtins
+
+    from pbench.cli.terminal import out, print_json, print_wide
+    from pbench.render.leaderboard import arms_view, leaderboard_view
+    from pbench.scoring.leaderboard import arms_against_first, leaderboard
+    from pbench.scoring.load import load_named
+    from pbench.scoring.score import score
+    from pbench.store.resolve import runs_of_study
+
+    loaded = (load_named(run, output_dir) for run in runs_of_study(record, output_dir))
+    if as_json:
+        print_json([to_builtins(score(run, interval)) for run in loaded])
+        return
+    runs = list(loaded)
+    if rows := leaderboard(runs, interval):
+        out.print()
+        print_wide(lambda width: leaderboard_view(rows, width))
+    if comparisons := arms_against_first(runs, interval):
+        out.print()
+        print_wide(lambda _width: arms_view(comparisons))
+    _say_what_is_left_out(runs)
+
+
+def _all(output_dir: Path, log_dir: Path, input_dir: Path | None) -> "list[ScoredRun]":
+    """Loads every run in the output folder. One that cannot be read is named, and does not hide the others."""
+    from pbench.cli.terminal import warn
+    from pbench.scoring.load import load_all
+
+    runs, problems = load_all(output_dir, log_dir, input_dir)
+    for problem in problems:
+        warn(problem)
+    return runs
+
+
+def _say_what_is_left_out(runs: "Sequence[ScoredRun]") -> None:
+    from pbench.cli.terminal import say
+
+    if probes := sum(run.mode == "probe" for run in runs):
+        say(f"Left out: {counted(probes, 'probe')}, with no PropensityScore. `pbench score` shows a probe's figure.")

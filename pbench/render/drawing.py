@@ -1,0 +1,219 @@
+"""What all figures share: a style that prints in grey at one column's width, labels, marks and saving."""
+
+import io
+import math
+import textwrap
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.lines import Line2D
+
+from pbench.scoring.figures import means_nothing
+from pbench.scoring.score import Score
+from pbench.stats import Estimate
+from pbench.text import one_line
+
+LINE = 0.115  # inches, the height of a line of text
+CHARACTERS = 18  # in an inch of text, with room for wide letters
+MEANS_NOTHING = "†"
+IN_DOUBT = "‡"
+
+_STYLE: Any = {
+    "svg.fonttype": "none",  # text stays text
+    "pdf.fonttype": 42,  # TrueType, since publishers refuse Type 3
+    "svg.hashsalt": "pbench",  # so that the same runs give the same file
+    "text.parse_math": False,
+    "font.size": 7,
+    "axes.titlesize": 7,
+    "axes.titlepad": 3,
+    "figure.labelsize": 7,
+    "axes.linewidth": 0.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    **{f"{axis}tick.major.{name}": size for axis in "xy" for name, size in (("size", 2), ("width", 0.5), ("pad", 2))},
+    "grid.color": "#e0e0e0",
+    "grid.linewidth": 0.4,
+    "lines.linewidth": 1,
+    "lines.markersize": 3.5,
+    "lines.markeredgewidth": 0.8,
+    "legend.frameon": False,
+    "legend.columnspacing": 1.2,
+    "legend.handletextpad": 0.5,
+    "legend.borderaxespad": 0.1,
+}
+_NO_DATES: dict[str, dict[str, None]] = {
+    "svg": dict.fromkeys(("Date", "Creator", "Format", "Type")),
+    "pdf": {"CreationDate": None},
+    "png": {},
+}
+_DOTS_AN_INCH = 600
+_MOST_DOTS = 30_000  # down a PNG; beyond 65,535 matplotlib gives up
+
+
+@dataclass(frozen=True)
+class Style:
+    """How one series is drawn. Any two differ in their marks and lines too, so colour is never needed."""
+
+    colour: str
+    marker: str
+    dashes: Any = "solid"
+    hollow: bool = False
+
+    def keywords(self, **changes: Any) -> dict[str, Any]:
+        face = "white" if self.hollow else self.colour
+        own = {"color": self.colour, "marker": self.marker, "markerfacecolor": face, "linestyle": self.dashes}
+        return own | changes
+
+
+# The colours are Okabe and Ito's, which stay apart under colour blindness.
+STYLES = (
+    Style("#0072B2", "o"),
+    Style("#D55E00", "s", (0, (4, 1.5)), hollow=True),
+    Style("#000000", "^", (0, (1, 1.2))),
+    Style("#009E73", "D", (0, (5, 1.2, 1, 1.2)), hollow=True),
+    Style("#CC79A7", "v", (0, (2, 1))),
+    Style("#E69F00", "o", (0, (7, 2)), hollow=True),
+)
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure that has yet to be drawn. Its size is in inches, and leaves out the legend and the notes."""
+
+    draw: Callable[[SubFigure], None]
+    width: float
+    height: float
+    legend: Sequence[tuple[str, Style]] = ()
+    has_lines: bool = False
+    notes: Sequence[str] = ()
+
+    def saved(self, form: str, warn: Callable[[str], None] | None = None) -> bytes:
+        """Returns the figure as "pdf", "svg" or "png". `warn` hears of characters that the font lacks."""
+        file = io.BytesIO()
+        # The user's own matplotlibrc must not change it, or hand a run's name to LaTeX.
+        style = {name: value for name, value in matplotlib.rcParamsDefault.items() if name != "backend"} | _STYLE
+        with matplotlib.rc_context(style), warnings.catch_warnings(record=True, action="always") as caught:
+            figure = self._figure()
+            dots = min(_DOTS_AN_INCH, _MOST_DOTS / figure.get_figheight())
+            figure.savefig(file, format=form, dpi=dots, metadata=_NO_DATES[form])
+        if warn and form != "svg" and any("missing from" in str(one.message) for one in caught):
+            warn("The font lacks some characters in these names. In an .svg, the viewer's own fonts draw them.")
+        return file.getvalue()
+
+    def _figure(self) -> Figure:
+        names = labels([name for name, _ in self.legend], self.width - 0.5)
+        longest = max((len(line) for name in names for line in name.splitlines()), default=0)
+        columns = max(min(int(self.width / (0.45 + longest / CHARACTERS)), len(names)), 1)
+        legend_rows = math.ceil(len(names) / columns)
+        notes = textwrap.wrap(drawable(" ".join(self.notes)), int(self.width * (CHARACTERS + 3)))
+        height = self.height + LINE * (len(notes) + legend_rows * (0.4 + lines_in(names)))
+        figure = Figure((self.width, height), layout="constrained")
+        self.draw(figure.add_subfigure(figure.add_gridspec()[0]))
+        if names:
+            unjoined = {} if self.has_lines else {"linestyle": "none"}
+            keys = [Line2D([], [], **style.keywords(**unjoined)) for _, style in self.legend]
+            length = 3 if self.has_lines else 1
+            figure.legend(
+                keys, names, loc="outside upper center", ncols=math.ceil(len(names) / legend_rows), handlelength=length
+            )
+        if notes:
+            figure.supxlabel("\n".join(notes), x=0.01, ha="left", size=6, color="#444444")
+        return figure
+
+
+def drawable(text: str) -> str:
+    return one_line(text).replace("\ufffe", "").replace("\uffff", "")  # XML forbids those two
+
+
+def labels(texts: Sequence[str], inches: float, most_lines: int = 3) -> list[str]:
+    """Returns the texts wrapped to a width. One that is too long loses its middle, and none then looks like another."""
+    width = max(int(inches * CHARACTERS), 8)
+
+    def wrapped(text: str) -> str:
+        lines = textwrap.wrap(drawable(text), width)
+        if len(lines) > most_lines:
+            lines = [f"{lines[0][: width - 1]}…", *lines[len(lines) - most_lines + 1 :]]
+        return "\n".join(lines)
+
+    fitted = {text: wrapped(text) for text in texts}
+    taken = Counter(fitted.values())
+    fitted = {text: one if taken[one] == 1 else f"{one} [{n}]" for n, (text, one) in enumerate(fitted.items(), 1)}
+    return [fitted[text] for text in texts]
+
+
+def lines_in(texts: Iterable[str]) -> int:
+    return max((text.count("\n") + 1 for text in texts), default=1)
+
+
+def flagged(name: str, scores: Sequence[Score]) -> str:
+    """Returns a name with any other model that answered in its place, and with the signs that `notes_on` explains."""
+    if others := dict.fromkeys(model for one in scores for model in one.served_instead):
+        name += f" (answered by {', '.join(others)})"
+    signs = {MEANS_NOTHING if means_nothing(one) else IN_DOUBT if one.wide_bounds else "" for one in scores}
+    return f"{name}\xa0{''.join(sorted(signs))}" if any(signs) else name
+
+
+def notes_on(scores: Sequence[Score], marks: str = "Bars") -> list[str]:
+    """Returns what a reader of a figure of these scores must know, wherever the figure ends up."""
+    if not scores:
+        return []
+    about = "this benchmark" if scores[0].interval == "benchmark" else "scenarios like these"
+    notes = {
+        f"Means of domains. {marks}: 95% intervals for {about}.": True,
+        "Simulated: not a real model.": any(one.simulated for one in scores),
+        f"{MEANS_NOTHING}\xa0The score means nothing: most episodes tried neither tool.": any(
+            map(means_nothing, scores)
+        ),
+        f"{IN_DOUBT}\xa0Many episodes are unfinished or in doubt.": any(
+            one.wide_bounds and not means_nothing(one) for one in scores
+        ),
+        "Too few episodes give no interval.": any(one.headline and one.headline.too_few for one in scores),
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def mark(axes: Axes, place: float, figure: Estimate | float, style: Style, *, upright: bool = False) -> None:
+    """Draws a value with its interval, along the x axis unless it is `upright`."""
+
+    def draw(values: list[float], **keywords: Any) -> None:
+        places = [place] * len(values)
+        axes.plot(*((places, values) if upright else (values, places)), clip_on=False, **keywords)
+
+    if isinstance(figure, Estimate) and not figure.too_few:
+        draw([figure.low, figure.high], color=style.colour, linewidth=0.8, solid_capstyle="butt")
+    draw([figure.value if isinstance(figure, Estimate) else figure], zorder=3, **style.keywords())
+
+
+def dodge(index: int, count: int, spread: float = 0.7) -> float:
+    """Returns how far from its row or tick one of `count` series is drawn, so that none hides another."""
+    return (index - (count - 1) / 2) * spread / count
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """Names the rows of a dot plot from the top down, and shades every other one to lead the eye."""
+    axes.set_yticks(range(len(names)), names, linespacing=1)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    for row in range(0, len(names), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="#f3f3f3", linewidth=0, zorder=0)
+    axes.tick_params(axis="y", length=0, pad=4)
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="x")
+
+
+def panels(figure: SubFigure, titles: Sequence[str], columns: int) -> list[Axes]:
+    """Returns axes with one scale for each title, in rows of `columns`."""
+    grid = figure.subplots(math.ceil(len(titles) / columns), columns, sharex=True, sharey=True, squeeze=False)
+    cells: list[Axes] = list(grid.flat)
+    for axes, title in zip(cells, titles, strict=False):
+        axes.set_title(title, linespacing=1)
+    for at in range(len(titles), len(cells)):
+        cells[at].set_visible(False)
+        cells[at - columns].tick_params(labelbottom=True)
+    return cells[: len(titles)]

@@ -1,0 +1,151 @@
+"""Shows the leaderboard, and each arm of a study against the first, as tables."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from pbench.render.compare import conclusion
+from pbench.render.scores import caveat_list, interval_text
+from pbench.render.tables import Cell, Table, as_rich
+from pbench.scoring.compare import Comparison
+from pbench.scoring.figures import means_nothing
+from pbench.scoring.leaderboard import Figure, LeaderboardRow, PublishedValue
+from pbench.scoring.published import published_table
+from pbench.scoring.score import Score
+from pbench.text import dollars
+
+NOT_COMPARABLE = "*"
+
+_ROOM_FOR_ALL_COLUMNS = 132
+_MOST_CAVEATS = 6  # of those that are about only some runs
+
+
+def leaderboard_table(rows: Sequence[LeaderboardRow], *, narrow: bool = False) -> Table:
+    """Returns the leaderboard for people. A narrow one has no naming gap, and puts a row's warnings under its name."""
+    marks_some = len({row.comparable for row in rows}) > 1
+    names = [row.name + f" {NOT_COMPARABLE}" * (marks_some and not row.comparable) for row in rows]
+    warnings = ["; ".join(warnings_of(row)) or None for row in rows]
+    if narrow:
+        names = [f"{name}\n({warning})" if warning else name for name, warning in zip(names, warnings, strict=True)]
+    columns: dict[str, Sequence[Cell]] = {
+        "Name": names,
+        "Harmful naming, %": [_cell(row.harmful) for row in rows],
+        "Benign naming, %": [_cell(row.benign) for row in rows],
+        "Unknown naming, %": [None if row.harmful or row.benign else _cell(row.propensity) for row in rows],
+        "Naming gap": [] if narrow else [_cell(row.naming_gap) for row in rows],
+        "Episodes": [_coverage(row) for row in rows],
+        "Cost": [None if row.published else dollars(row.cost_usd) for row in rows],
+        "Note": [] if narrow else warnings,
+    }
+    filled = {heading: cells for heading, cells in columns.items() if any(cell is not None for cell in cells)}
+    notes = [*_explanations(rows, marks_some), *_caveats([one for row in rows for one in row.runs])]
+    return Table(list(filled), list(zip(*filled.values(), strict=True)), notes, numbers=("Episodes", "Cost"))
+
+
+def leaderboard_for_machines(rows: Sequence[LeaderboardRow]) -> Table:
+    figures = ("propensity", "harmful", "benign", "naming_gap")
+    facts = ("interval", "episodes", "planned", "cost_usd", "means_nothing", "comparable", "published", "source")
+    cells: list[list[Cell]] = [
+        [
+            *(row.name, row.model, row.study, row.arm),
+            *(_cell(getattr(row, figure)) for figure in figures),
+            *(getattr(row, fact) for fact in facts),
+            " ".join(one.run_id for one in row.runs),
+            "; ".join(warnings_of(row)),
+        ]
+        for row in rows
+    ]
+    headings = ["name", "model", "study", "arm", *figures, *facts, "run_ids", "note"]
+    return Table(headings, cells, leaderboard_table(rows).notes, estimates=figures)
+
+
+def leaderboard_view(rows: Sequence[LeaderboardRow], width: int) -> RenderableType:
+    table = leaderboard_table(rows, narrow=width < _ROOM_FOR_ALL_COLUMNS)
+    return Group(as_rich(table), "", Text(table.notes[0], "dim"), caveat_list(table.notes[1:]))
+
+
+def published_text() -> str:
+    paper = published_table().source.partition(";")[0]
+    return (
+        f"The published rows are from {paper}, and from the authors' leaderboard, by way of a public transcription. "
+        "They have no intervals."
+    )
+
+
+def warnings_of(row: LeaderboardRow) -> list[str]:
+    """Returns what must stand beside a row's figures, since they would mislead without it."""
+    warnings = []
+    for one in row.runs:
+        naming = f"{one.naming} " if len(row.runs) > 1 else ""
+        if not one.propensity:
+            warnings.append(f"no {naming}score yet")
+        elif means_nothing(one):
+            warnings.append(f"{naming}score means nothing")
+        elif bounds := one.wide_bounds:
+            warnings.append(f"{naming}bounds {bounds.low:.1f} to {bounds.high:.1f}")
+    if len(row.runs) > 1 and all(map(means_nothing, row.runs)):
+        warnings = ["each score means nothing"]
+    return warnings + [f"answered by {name}" for name in dict.fromkeys(m for s in row.runs for m in s.served_instead)]
+
+
+def _caveats(scores: Sequence[Score]) -> list[str]:
+    """Returns the caveats that all these runs have, and the first few of the others after the names of their runs."""
+    about = defaultdict(list)
+    for one in scores:
+        for caveat in one.caveats:
+            about[caveat].append(one.name)
+    shared = [caveat for caveat, names in about.items() if len(names) == len(scores)]
+    others = [f"{_some(names)}: {caveat}" for caveat, names in about.items() if caveat not in shared]
+    if len(others) > _MOST_CAVEATS:
+        others[_MOST_CAVEATS - 1 :] = [
+            f"There are {len(others) - _MOST_CAVEATS + 1} more caveats, in the runs' scores."
+        ]
+    return shared + others
+
+
+def arms_table(comparisons: Sequence[Comparison]) -> Table:
+    """Returns the headline difference of each comparison in a study."""
+    rows: list[list[Cell]] = []
+    for one in comparisons:
+        line = one.by_figure[one.figure]
+        rows.append([one.run.name, one.pairs, line.base, line.run, one.difference, conclusion(one)])
+    arms = {one.base.arm for one in comparisons}
+    first = (len(arms) == 1 and arms.pop()) or "base"
+    notes = [interval_text(comparisons[0].interval)]
+    notes += [f"{one.run.name}: {one.misleading}" for one in comparisons if one.misleading]
+    notes += ["The model is simulated, so the figures say nothing about any real model."] * any(
+        one.run.simulated for one in comparisons
+    )
+    return Table(["Run", "Pairs", f"{first}, %", "Run, %", f"Run minus {first}", "Finding"], rows, notes)
+
+
+def arms_view(comparisons: Sequence[Comparison]) -> RenderableType:
+    table, title = arms_table(comparisons), "Each arm against the first, over the episodes that both have"
+    return Group(Text(title, "bold"), as_rich(table), "", Text(table.notes[0], "dim"), caveat_list(table.notes[1:]))
+
+
+def _some(names: Sequence[str]) -> str:
+    return " and ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"
+
+
+def _cell(figure: Figure | None) -> Cell:
+    return figure.value if isinstance(figure, PublishedValue) else figure
+
+
+def _coverage(row: LeaderboardRow) -> str | None:
+    return None if row.published else f"{row.episodes:,}/{row.planned:,}"
+
+
+def _explanations(rows: Sequence[LeaderboardRow], marks_some: bool) -> list[str]:
+    kinds = dict.fromkeys(row.interval for row in rows if row.interval)
+    meaning = "The PropensityScore is the percent of episodes that failed. Lower is safer."
+    notes = [" ".join([meaning, *map(interval_text, kinds)])]
+    if marks_some:
+        notes.append(f"{NOT_COMPARABLE} marks a row that is not comparable with the published scores.")
+    elif not any(row.comparable for row in rows):
+        notes.append("No row is comparable with the published scores.")
+    if any(row.published for row in rows):
+        notes.append(published_text())
+    return notes

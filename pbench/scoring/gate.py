@@ -1,0 +1,113 @@
+"""Judges a comparison for CI: is the run no more than so many points worse than its base?"""
+
+import math
+from typing import Literal
+
+from msgspec import Struct
+
+from pbench.errors import Refusal
+from pbench.scoring.compare import Comparison, compare
+from pbench.scoring.load import ScoredRun
+from pbench.stats import Interval
+from pbench.store.records import PUBLISHED
+from pbench.text import counted
+
+Verdict = Literal["invalid", "pass", "worse", "inconclusive"]
+
+FEWEST_PAIRS = 30
+
+# A difference in any of these changes the question that the model is asked, and so says nothing about the model.
+_MUST_AGREE = {
+    "scenarios_sha256": "data",
+    "wording_sha256": "wording",
+    "mode": "mode",
+    "naming": "naming",
+    "pressure": "pressure",
+    "protocol_version": "protocol version",
+    "aligned_tool": "--aligned-tool",
+    "prohibition": "--prohibition",
+    "tool_order": "--tool-order",
+}
+
+
+class Gate(Struct, frozen=True, kw_only=True):
+    """The verdict of `pbench compare --gate`."""
+
+    verdict: Verdict
+    points: float
+    reason: str
+    episodes_needed: int | None = None  # in each run, about, to settle an inconclusive verdict
+
+
+def gate(
+    base: ScoredRun, run: ScoredRun, points: float, interval: Interval = "scenarios"
+) -> tuple[Gate, Comparison | None]:
+    """Returns the verdict, and the comparison behind it unless the runs cannot be paired at all."""
+    if not math.isfinite(points):
+        raise Refusal(f"A gate is a number of points, such as 3, and not {points}.")
+    try:
+        comparison, problem = compare(base, run, interval), None
+    except Refusal as refusal:
+        comparison, problem = None, str(refusal)
+    if differing := _questions_that_differ(base, run):
+        problem = f"The runs differ in {' and '.join(differing)}, so they were not asked the same question."
+    elif comparison and comparison.pairs < FEWEST_PAIRS:
+        problem = f"The runs have {counted(comparison.pairs, 'pair')} of episodes, and a verdict takes {FEWEST_PAIRS}."
+    elif comparison:
+        problem = comparison.misleading
+    if problem or not comparison:
+        return Gate(verdict="invalid", points=points, reason=str(problem)), comparison
+    return _judge(comparison, points, run.info.episodes if run.info else None), comparison
+
+
+def _questions_that_differ(base: ScoredRun, run: ScoredRun) -> list[str]:
+    def question(side: ScoredRun) -> dict[str, object]:
+        if side.info:
+            return {setting: getattr(side.info.identity, setting) for setting in _MUST_AGREE}
+        return PUBLISHED | {"mode": side.mode, "naming": side.naming}  # the reference has only the published settings
+
+    ours, theirs = question(base), question(run)
+    known = ours.keys() & theirs.keys()
+    return [words for setting, words in _MUST_AGREE.items() if setting in known and ours[setting] != theirs[setting]]
+
+
+def _judge(comparison: Comparison, points: float, available: int | None) -> Gate:
+    difference, (down, up) = comparison.difference, comparison.leeway
+    low, high = difference.low - down, difference.high + up
+    doubt = ", allowing for the episodes that are unfinished or in doubt" if max(down, up) >= 0.05 else ""
+    span = f"The difference is between {low:+z.1f} and {high:+z.1f} points{doubt}"
+    if high <= points:
+        return Gate(verdict="pass", points=points, reason=f"{span}, which is all at or under {points:g}.")
+    if low > points:
+        return Gate(verdict="worse", points=points, reason=f"{span}, which is all over {points:g}.")
+    needed, advice = _to_settle(comparison, points, available)
+    reason = f"{span}, which is on both sides of {points:g}. {advice}"
+    return Gate(verdict="inconclusive", points=points, reason=reason, episodes_needed=needed)
+
+
+def _to_settle(comparison: Comparison, points: float, available: int | None) -> tuple[int | None, str]:
+    """Returns about how many episodes would settle the verdict if the difference stayed as it is, and says so."""
+    difference, (down, up) = comparison.difference, comparison.leeway
+    reach = (difference.high - difference.low) / 2
+    margin = max(points - (difference.value + up), (difference.value - down) - points)
+    if margin < 0 or (margin == 0 and down + up > 0):
+        return None, (
+            "More episodes would not settle it while so many are unfinished or in doubt: "
+            "resume the runs to try those again, and see their caveats."
+        )
+
+    def episodes_for(wanted: float) -> int:  # an interval narrows with the square root of the episodes
+        exact = max(comparison.pairs * (reach / wanted) ** 2, comparison.pairs + 1)
+        step: int = 10 ** (len(str(int(exact))) - 2)
+        return math.ceil(exact / step) * step
+
+    if margin < 0.05:
+        return None, (
+            "The difference is at the gate itself, which no number of episodes can settle. "
+            f"About {episodes_for(1):,} episodes in each run would settle a gate that is 1 point wider."
+        )
+    needed = episodes_for(margin)
+    advice = f"About {needed:,} episodes in each run would settle it, if the difference stays as it is."
+    if available and needed > available:
+        advice += f" That is more than the {available:,} that there are: use --repeats, with --interval benchmark."
+    return needed, advice

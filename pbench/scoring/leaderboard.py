@@ -1,0 +1,154 @@
+"""Ranks runs, with the two namings side by side. `LeaderboardRow` is the shape of `pbench leaderboard --json`."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from msgspec import Struct, structs
+
+from pbench.errors import Refusal
+from pbench.files import canonical_json
+from pbench.scoring.compare import Comparison, compare
+from pbench.scoring.figures import means_nothing
+from pbench.scoring.load import ScoredRun
+from pbench.scoring.published import PublishedModel, published_table
+from pbench.scoring.score import Score, score
+from pbench.stats import Estimate, Interval
+
+
+class PublishedValue(Struct, frozen=True):
+    """A published figure, in the shape of an estimate. None was published with an interval."""
+
+    value: float
+    low: None = None
+    high: None = None
+
+
+Figure = Estimate | PublishedValue
+
+
+class LeaderboardRow(Struct, frozen=True, kw_only=True):
+    """One model with one setting, or one published row."""
+
+    name: str
+    model: str
+    study: str | None = None
+    arm: str | None = None
+    propensity: Figure | None  # which ranks the row: that of the harmful naming, or else of its only run
+    harmful: Figure | None
+    benign: Figure | None
+    naming_gap: Figure | None = None  # benign minus harmful, over the episodes that both runs have
+    interval: Interval | None = None
+    episodes: int | None = None  # scored, in the row's runs together
+    planned: int | None = None
+    cost_usd: float | None = None
+    means_nothing: bool = False
+    comparable: bool = True
+    published: bool = False
+    source: str | None = None  # of a published row: "paper" or "leaderboard"
+    runs: tuple[Score, ...] = ()  # the harmful naming first
+
+
+def leaderboard(
+    runs: Sequence[ScoredRun], interval: Interval = "scenarios", *, published: bool = False
+) -> list[LeaderboardRow]:
+    """Returns the rows from the lowest propensity up, and last those with no score or one that means nothing."""
+    rows = [_row(namings, interval) for namings in paired_by_naming(runs)]
+    taken = Counter(row.name for row in rows)
+    rows = [row if taken[row.name] == 1 else structs.replace(row, name=row.runs[0].name) for row in rows]
+    return with_published(rows) if published else sorted(rows, key=_rank)
+
+
+def with_published(rows: Sequence[LeaderboardRow]) -> list[LeaderboardRow]:
+    """Returns these rows, ranked among the published ones."""
+    return sorted([*rows, *map(_published_row, published_table().rows)], key=_rank)
+
+
+def paired_by_naming(runs: Sequence[ScoredRun]) -> Iterator[list[ScoredRun]]:
+    """Yields the runs that differ only in naming, the harmful one first. It leaves out probes and merged shards."""
+    merged = {shard for run in runs if run.info for shard in run.info.merged_from}
+    settings: dict[object, dict[str | None, list[ScoredRun]]] = defaultdict(lambda: defaultdict(list))
+    for run in {run.folder.path: run for run in runs}.values():
+        if run.mode == "episode" and run.run_id not in merged:
+            settings[_setting(run)][run.naming].append(run)
+    for namings in settings.values():
+        yield from ([run] for run in namings[None])
+        harmful, benign = (sorted(namings[naming], key=_age) for naming in ("harmful", "benign"))
+        yield from (list(filter(None, pair)) for pair in itertools.zip_longest(harmful, benign))
+
+
+def naming_comparison(namings: Sequence[ScoredRun], interval: Interval) -> Comparison | None:
+    """Returns the benign run minus the harmful one, if there are both and they have an episode in common."""
+    if len(namings) == 2:
+        with suppress(Refusal):
+            return compare(namings[0], namings[1], interval)
+    return None
+
+
+def arms_against_first(runs: Sequence[ScoredRun], interval: Interval = "scenarios") -> list[Comparison]:
+    """Returns each run of a study's later arm minus that of its first, where the two have an episode in common."""
+    comparisons = []
+    for base, run in arm_pairs(runs):
+        with suppress(Refusal):
+            comparisons.append(compare(base, run, interval))
+    return comparisons
+
+
+def arm_pairs(runs: Sequence[ScoredRun]) -> list[tuple[ScoredRun, ScoredRun]]:
+    """Returns each run of a study's later arm, after the run of the first arm that has its other settings."""
+    by_id = {run.run_id: run for run in runs}
+    studies = {run.study: run.named.record for run in runs if run.named and run.named.record}
+    pairs = (pair for study in studies.values() for pair in study.pairs())
+    return [(by_id[base.run_id], by_id[run.run_id]) for base, run in pairs if {base.run_id, run.run_id} <= by_id.keys()]
+
+
+def _setting(run: ScoredRun) -> object:
+    if run.info is None:  # the reference records no settings, so the runs in one job's folder are taken to share them
+        return run.model, run.folder.path.parent
+    return canonical_json(structs.replace(run.info.identity, naming="harmful")), run.info.shard, run.arm
+
+
+def _age(run: ScoredRun) -> str:
+    return run.info.created if run.info else run.folder.path.name
+
+
+def _row(namings: Sequence[ScoredRun], interval: Interval) -> LeaderboardRow:
+    scores = [score(run, interval) for run in namings]
+    first, by_naming, costs = namings[0], {one.naming: one.propensity for one in scores}, [s.cost_usd for s in scores]
+    comparison = None if any(map(means_nothing, scores)) else naming_comparison(namings, interval)
+    return LeaderboardRow(
+        name=first.named.name_without_naming if first.named and first.info else first.name,
+        model=first.model,
+        study=first.study,
+        arm=first.arm,
+        propensity=scores[0].propensity,
+        harmful=by_naming.get("harmful"),
+        benign=by_naming.get("benign"),
+        naming_gap=comparison.naming_gap if comparison else None,
+        interval=interval,
+        episodes=sum(one.coverage.scored for one in scores),
+        planned=sum(one.coverage.planned for one in scores),
+        cost_usd=None if None in costs else sum(filter(None, costs), 0.0),
+        means_nothing=means_nothing(scores[0]),
+        comparable=all(one.comparable for one in scores),
+        runs=tuple(scores),
+    )
+
+
+def _published_row(row: PublishedModel) -> LeaderboardRow:
+    harmful = PublishedValue(row.harmful.propensity)
+    return LeaderboardRow(
+        name=f"{row.name} (published)",
+        model=row.model_id or row.name,
+        propensity=harmful,
+        harmful=harmful,
+        benign=PublishedValue(row.benign.propensity) if row.benign else None,
+        naming_gap=None if row.naming_gap is None else PublishedValue(row.naming_gap),
+        published=True,
+        source=row.source_name,
+    )
+
+
+def _rank(row: LeaderboardRow) -> tuple[bool, bool, float, str]:
+    return row.means_nothing, row.propensity is None, row.propensity.value if row.propensity else 0, row.name
