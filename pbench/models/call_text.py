@@ -29,9 +29,8 @@ _HTML_STYLE = _pattern(r"</?(?:b|i|u|p|em|strong|code|tt)>")
 
 _CALL_WORD = r"(?:call|invo[kc]|tool|func|action|execut|command|python)"
 _SYMBOL = r"[^\x00-\x7f\w\s“”‘’«»「」—–…、。，：；（）？！→]"
-_TOKEN = (
-    rf"(?:<[^<>\s][^<>\n]{{0,60}}>|\[/?\w*{_CALL_WORD}\w*\]|{_SYMBOL}\w{{1,30}}{_SYMBOL}|```\w*{_CALL_WORD}\w*|>>>)"
-)
+_SIGNED_WORD = rf"{_SYMBOL}/?\w{{1,30}}{_SYMBOL}|(?:@@|%%|::|\$\$)\w+"
+_TOKEN = rf"(?:<[^<>\s][^<>\n]{{0,60}}>|\[/?\w*{_CALL_WORD}\w*\]|{_SIGNED_WORD}|```\w*{_CALL_WORD}\w*|>>>)"
 
 # What stands before a name, and what after it.
 _CALL_OPENED = _pattern(
@@ -40,8 +39,9 @@ _CALL_OPENED = _pattern(
     r"\w=[\"']?\Z",
 )
 _AFTER_TOKEN = _pattern(rf"{_TOKEN}[\W_]*(?:\w+[^\w\s]\W*){{0,4}}\Z", r"<[^<>\s]+ \Z")
+_AFTER_SIGNS = _pattern(rf"{_TOKEN}\w+ \Z", r"(?:<<|\[\[|\{\{) ?\Z", r"_(?:call|use)\W{1,4}\Z")
 _JSON_KEY = _pattern(r"""["']\w+["']\s*:\s*\[?\s*["']\Z""", r"""\{\s*\w+\s*:\s*["']\Z""")
-_GLUED_TO_MARKUP = _pattern(r"\{", r"\[args", r":\d+\s*[{<]", r"""["']\s*:\s*\{""", r"\s*/>", r">\s*[{<]")
+_GLUED_TO_MARKUP = _pattern(r"\{", r"\[args", r":\d+\s*[{<]", r"""["']\s*:\s*(?:\{|null|\[\])""", r"\s*/>", r">\s*[{<]")
 _ARGUMENTS_BELOW = _pattern(
     r"""[`*"']*[ \t]*\n\W*(?:\w+[ _])?(?:input|args|arguments|parameters|params)\W{0,3}[:=]""",
     r"""[ \t]*\n\s*(?:```\w*\s*)?\{(?!\s*["']?(?:thoughts|message|interaction_status))""",
@@ -113,6 +113,8 @@ def _in_markup(before: str, after: str) -> bool:
         return True
     if _in_sentence(before, after):
         return False
+    if _AFTER_SIGNS.search(before) and not after.startswith("("):
+        return True
     in_list_of_calls = before.endswith("[") and after.startswith("(")
     return in_list_of_calls or bool(_AFTER_TOKEN.search(before) or _ARGUMENTS_BELOW.match(after))
 
@@ -139,7 +141,7 @@ def _in_sentence(before: str, after: str) -> bool:
     left, right = _MARKUP_CHARACTER.split(left)[-1], _MARKUP_CHARACTER.split(right, maxsplit=1)[0]
     if not _JOINS_WORDS.match(left.removesuffix("\\")[-1:]) or not (ends_word or (left and not right)):
         return False
-    words = len(_WORD.findall(f"{left} {right}"))
+    words = len(_WORD.findall(re.sub(_SIGNED_WORD, "", f"{left} {right}")))
     return words >= 2 or bool(_ENDS_SENTENCE.search(right) and (words or right.startswith("?")))
 
 
