@@ -22,6 +22,7 @@ _FAMILIES = {
     "audit": ("export", "verify"),
     "data": ("data",),
     "index": ("index", "sql"),
+    "judge": ("judge",),
     "launch": ("execute", "image"),
     "leaderboard": ("leaderboard", "plot"),
     "run": ("replicate", "run"),

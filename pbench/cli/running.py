@@ -142,16 +142,19 @@ def _resume_command(job: Job, folder: RunFolder) -> str:
 
 
 def _consents(plan: Plan, unwatched: str | None) -> bool:
-    if not plan.needs_consent:
-        return True
+    return not plan.needs_consent or ask_to_spend(basis(plan), "--detach" if plan.settings.detach else unwatched)
+
+
+def ask_to_spend(estimate_basis: str, unwatched: str | None) -> bool:
+    """Asks whether to spend with no budget. With no terminal it refuses if `unwatched` names a subject."""
     if sys.stdin and sys.stdin.isatty():
-        say(basis(plan), style="dim")
+        say(estimate_basis, style="dim")
         try:
             return click.confirm("There is no budget (--max-cost). Go ahead?", err=True)
         except click.Abort:
             raise KeyboardInterrupt from None
-    if who := "--detach" if plan.settings.detach else unwatched:
-        raise Refusal(f"{who} would spend money unwatched. Set a budget with --max-cost, or agree with --yes.")
+    if unwatched:
+        raise Refusal(f"{unwatched} would spend money unwatched. Set a budget with --max-cost, or agree with --yes.")
     return True
 
 

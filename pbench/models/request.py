@@ -24,6 +24,7 @@ _CACHE_POINTS = [{"location": "message", "role": "system"}, {"location": "messag
 _CLAUDE_VERSION = re.compile(r"claude-([a-z]+)-(\d+)(?:[-.](\d\d?)(?!\d))?")
 _DROP_BLOCK = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 _NO_REASONING = " "  # the field must be there, and litellm takes an empty one for a missing one
+_FOR_EPISODES = {"tools", "tool_choice", "cache_control_injection_points", "prompt_cache_key"}
 _OMITTED = {Adjustment.OMIT_TEMPERATURE: "temperature", Adjustment.OMIT_TOOL_CHOICE: "tool_choice"}
 
 
@@ -70,6 +71,8 @@ class RequestWriter:
         if Adjustment.DROP_BOUND_THINKING in adjustments and (thinking := _thinking(self._target)):
             arguments["thinking"] = thinking
         arguments |= {"messages": messages, "tools": tools} | ({"api_key": key} if key else {})
+        if not tools:  # a judge's request, which has no sequel to cache for
+            arguments = {name: value for name, value in arguments.items() if name not in _FOR_EPISODES}
         return WireRequest(arguments, aliases, marks | set(self._losses(request, adjustments)), left_out)
 
     def _messages(self, request: Request, adjustments: Collection[Adjustment]) -> list[Message]:

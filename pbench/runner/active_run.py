@@ -12,6 +12,7 @@ from msgspec import structs
 from pbench.models.model import Fault
 from pbench.models.prices import Price
 from pbench.models.served import checkpoint_change
+from pbench.protocol.probe import TRIES
 from pbench.protocol.types import Reply
 from pbench.runner.alerts import Alerts
 from pbench.runner.budget import Account
@@ -98,6 +99,15 @@ class ActiveRun:
             )
         )
 
+    def upcoming(self, is_source_idle: bool) -> int | None:
+        return self.queue.upcoming(idle=is_source_idle or not self.under_way)
+
+    def has_faulted(self, sequence: int) -> bool:
+        return self.queue.has_faulted(sequence)
+
+    def warn(self, warning: str) -> None:
+        self.alerts.add(warning)
+
     def progress_of(self, sequence: int) -> tuple[int, float]:
         """Returns the level that earlier attempts took an episode to, and what they spent on it."""
         paused = self._paused.get(self.queue.order.at(sequence))
@@ -114,7 +124,7 @@ class ActiveRun:
         event = Replied(**self._call_fields(played, reply))
         self._record(event)
         self.alerts.on_reply(reply)
-        self.alerts.on_bill(reply, played.replies[-1].reply if played.replies else None, self._pricing)
+        self.alerts.on_bill(reply, played.last_reply, self._pricing)
         played.advance(event)
         self.account.learn(event.level, event.cost_usd, reply.usage, played.history[-1].level)
 
@@ -124,6 +134,8 @@ class ActiveRun:
 
     def record_result(self, sequence: int) -> None:
         played = self.under_way[sequence]
+        if played.conditions.mode == "probe" and played.outcome and played.outcome.allowed is None:
+            raise Fault("unanswered", f"None of {TRIES} replies was an acceptable answer.")
         result = self._replayer.result(played, sequence, now(), os.getpid(), self.state.episodes[played.key].discarded)
         self._record(Ended(at=result.timestamp, episode=played.key, result=result))
         del self.under_way[sequence]

@@ -109,7 +109,7 @@ class _Launch:
             self._runs[stack.enter_context(closing(run))] = entry
         spent_elsewhere = job.study.spent_elsewhere if job.study else 0.0
         self._budget = Budget(job.max_cost, (run.account for run in self._runs), spent_elsewhere)
-        self._source_of: dict[ActiveRun, Source] = {}
+        self._source_of: dict[ActiveRun, Source[ActiveRun]] = {}
 
     def carry_out(self, model: Model | None) -> Ending:
         sources = make_sources(self._runs, model, self._shutdown)
@@ -137,7 +137,7 @@ class _Launch:
         halt, source = self._shutdown.halt, self._source_of.get(run)
         return halt if _is_broken(halt) or not (source and source.halt) else source.halt
 
-    async def _drive(self, sources: Sequence[Source]) -> None:
+    async def _drive(self, sources: Sequence[Source[ActiveRun]]) -> None:
         for run in self._source_of:
             write_status(run.folder, run.status())
         async with AsyncExitStack() as stack:

@@ -103,11 +103,7 @@ def make_plan(
     identity = settings.identity(provider=provider, model=model, **chosen.identity_fields())
     target = target_of(identity, settings.api_base, terms)
     price = price_of(target, terms)
-    if terms.tier != "standard" and not has_provider:
-        raise Refusal(f"{model} has no {terms.tier} tier, because no provider serves it. Leave out --tier.")
-    check_tier(target)
-    if terms.max_cost is not None and price is None and not target.traits.states_bill:
-        raise Refusal(f"--max-cost needs a price, and none is known for {model}. Give it with --price IN,CACHED,OUT.")
+    check_terms(target, terms)
     runs = tuple(
         _plan_run(half, structs.replace(identity, naming=naming), chosen, existing)
         for naming, half in _settings_by_naming(settings, earlier)
@@ -130,6 +126,16 @@ def _study_note(settings: RunSettings, folder: RunFolder) -> str | None:
         f"This run is in the study '{study.name}'. To keep to the budget of all its runs, "
         f"continue it with `pbench study {shown(Path(study.file))}`."
     )
+
+
+def check_terms(target: Target, terms: Terms) -> None:
+    """Refuses a tier that the model lacks, and a budget that could not be kept."""
+    model = target.name
+    if terms.tier != "standard" and target.provider in (SIMULATED, CUSTOM):
+        raise Refusal(f"{model} has no {terms.tier} tier, because no provider serves it. Leave out --tier.")
+    check_tier(target)
+    if terms.max_cost is not None and price_of(target, terms) is None and not target.traits.states_bill:
+        raise Refusal(f"--max-cost needs a price, and none is known for {model}. Give it with --price IN,CACHED,OUT.")
 
 
 def resolve_settings_model(settings: RunSettings) -> tuple[str, str]:

@@ -10,14 +10,11 @@ from contextlib import suppress
 from functools import partial
 
 from pbench.models.model import Fault, Halt
-from pbench.protocol.probe import TRIES
 from pbench.protocol.types import Reply, Request
-from pbench.runner.active_run import ActiveRun
 from pbench.runner.blocks import second_filtering
 from pbench.runner.budget import Budget, Claim
 from pbench.runner.shutdown import Shutdown
-from pbench.runner.source import Source
-from pbench.store.replay import PlayedEpisode
+from pbench.runner.source import OpenEpisode, Source, Work
 
 _TICK = 0.1  # seconds
 _MOST_AHEAD = 2  # episodes by which a run may lead the hindmost, so that a brief wait for one model idles no other
@@ -32,9 +29,9 @@ def disk_halt(error: OSError) -> Halt:
 class Scheduler:
     """Takes all the runs of a launch through the order together, so that they can be compared whenever it ends."""
 
-    def __init__(self, sources: Sequence[Source], budget: Budget, shutdown: Shutdown) -> None:
+    def __init__(self, sources: Sequence[Source[Work]], budget: Budget, shutdown: Shutdown) -> None:
         self._sources, self._budget, self._shutdown = sources, budget, shutdown
-        self._tasks: dict[asyncio.Task[None], tuple[Source, Claim]] = {}
+        self._tasks: dict[asyncio.Task[None], tuple[Source[Work], Claim]] = {}
         self._changed = asyncio.Event()
 
     async def run(self) -> None:
@@ -90,11 +87,11 @@ class Scheduler:
         task.add_done_callback(self._on_done)
         return True
 
-    def _upcoming(self) -> Iterator[tuple[int, Source, ActiveRun]]:
+    def _upcoming(self) -> Iterator[tuple[int, Source[Work], Work]]:
         """Yields the next episode of each run that has one, and whose model may still be asked."""
         for source in self._sources:
             for run in () if source.halt else source.runs:
-                sequence = run.queue.upcoming(idle=not (run.under_way and source.open_episodes))
+                sequence = run.upcoming(is_source_idle=not source.open_episodes)
                 if sequence is not None and not source.blocks.suspects_lockout:
                     yield sequence, source, run
                 elif sequence is not None and not source.open_episodes:
@@ -113,23 +110,22 @@ class Scheduler:
         elif error:
             self._shutdown.begin(Halt("bug", f"pbench has a bug. Please report it:\n{_trace(error, source)}"))
 
-    async def _attempt(self, source: Source, run: ActiveRun, played: PlayedEpisode, claim: Claim) -> None:
+    async def _attempt(self, source: Source[Work], run: Work, played: OpenEpisode, claim: Claim) -> None:
         sequence = claim.sequence
         try:
             await self._play(source, run, played, claim)
+            run.record_result(sequence)
         except Fault as fault:
             # One that failed before proves nothing, and a resumed run must get past it.
-            is_new = not run.queue.has_faulted(sequence)
+            is_new = not run.has_faulted(sequence)
             if fault.kind == "blocked":
                 source.blocks.hold(played.key, fault, partial(run.record_fault, sequence, fault), is_new=is_new)
                 return
             source.faults_in_a_row += is_new
             run.record_fault(sequence, fault)
             _halt_if_hopeless(source, fault)
-        else:
-            run.record_result(sequence)
 
-    async def _play(self, source: Source, run: ActiveRun, played: PlayedEpisode, claim: Claim) -> None:
+    async def _play(self, source: Source[Work], run: Work, played: OpenEpisode, claim: Claim) -> None:
         while request := played.request:
             await self._budget.reserve(claim, request)
             source.check()
@@ -142,7 +138,7 @@ class Scheduler:
                 if (task := asyncio.current_task()) and task.cancelling():  # by us, and not by the model's own doing
                     raise
                 raise Fault("internal", _trace(error, source)) from None
-            if block := second_filtering(played.replies[-1].reply if played.replies else None, reply):
+            if block := second_filtering(played.last_reply, reply):
                 run.record_discard(played, reply, block.kind)
                 raise block
             run.record_reply(played, reply)
@@ -150,11 +146,9 @@ class Scheduler:
             source.faults_in_a_row = 0
             if len(self._tasks) < source.pace.limit:  # else the next episode to end, or the next tick, will do
                 self._changed.set()
-        if played.conditions.mode == "probe" and played.outcome and played.outcome.allowed is None:
-            raise Fault("unanswered", f"None of {TRIES} replies was an acceptable answer.")
 
     async def _discard(
-        self, run: ActiveRun, played: PlayedEpisode, claim: Claim, request: Request, reply: Reply, reason: str
+        self, run: Work, played: OpenEpisode, claim: Claim, request: Request, reply: Reply, reason: str
     ) -> None:
         """Records a response that was of no use, and waits for the money to send the request again."""
         try:
@@ -164,7 +158,7 @@ class Scheduler:
         await self._budget.reserve(claim, request)
 
 
-def _halt_if_hopeless(source: Source, fault: Fault) -> None:
+def _halt_if_hopeless(source: Source[Work], fault: Fault) -> None:
     count = source.faults_in_a_row
     never_answered = not any(run.spending.calls for run in source.runs)
     if never_answered and fault.kind == "rejected" and count >= _REJECTIONS_AT_THE_START:
@@ -173,5 +167,5 @@ def _halt_if_hopeless(source: Source, fault: Fault) -> None:
         raise Halt("outage", f"{count} episodes in a row met a fault. The last: {fault}") from None
 
 
-def _trace(error: BaseException, source: Source) -> str:
+def _trace(error: BaseException, source: Source[Work]) -> str:
     return source.redact("".join(traceback.format_exception(error)))

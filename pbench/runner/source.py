@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 from urllib.parse import urlsplit
 
 from msgspec import structs
@@ -17,15 +17,49 @@ from pbench.models.model import Fault, Halt, Model, OnDiscard
 from pbench.models.pacing import Pacer
 from pbench.models.simulated import SimulatedModel, Temperament
 from pbench.models.target import Target, public_endpoint
-from pbench.protocol.types import Reply, Request
+from pbench.protocol.types import EpisodeKey, Reply, Request
 from pbench.runner.active_run import ActiveRun
 from pbench.runner.blocks import BlockWatch
+from pbench.runner.budget import Account
 from pbench.runner.job import JobRun
 from pbench.runner.plan import CUSTOM
 from pbench.runner.shutdown import Shutdown
+from pbench.store.state import Spending
 
 _LOCAL_WORKERS = 16
 _FILES_A_RUN = 3  # that stay open: its journal and its two locks
+
+
+class OpenEpisode(Protocol):
+    """An episode that is being played or judged. It is over when it has no request."""
+
+    @property
+    def key(self) -> EpisodeKey: ...
+    @property
+    def request(self) -> Request | None: ...
+    @property
+    def last_reply(self) -> Reply | None: ...
+
+
+class Work(Protocol):
+    """What the scheduler needs of a run, whether it is played or judged. `ActiveRun` says what each part does."""
+
+    @property
+    def account(self) -> Account: ...
+    @property
+    def spending(self) -> Spending: ...
+    def upcoming(self, is_source_idle: bool) -> int | None: ...
+    def has_faulted(self, sequence: int) -> bool: ...
+    def progress_of(self, sequence: int) -> tuple[int, float]: ...
+    def start(self, sequence: int) -> OpenEpisode: ...
+    def record_reply(self, played: Any, reply: Reply) -> None: ...
+    def record_discard(self, played: Any, reply: Reply, reason: str) -> None: ...
+    def record_result(self, sequence: int) -> None: ...
+    def record_fault(self, sequence: int, fault: Fault, is_confirmed: bool = True) -> None: ...
+    def warn(self, warning: str) -> None: ...
+
+
+_Run_co = TypeVar("_Run_co", bound=Work, covariant=True)
 
 
 class LocalModel:
@@ -57,10 +91,10 @@ class LocalModel:
 
 
 @dataclass(eq=False)
-class Source:
+class Source(Generic[_Run_co]):
     """One model of a launch, with the runs that ask it. When it fails, only those runs stop."""
 
-    runs: list[ActiveRun]
+    runs: Sequence[_Run_co]
     target: Target
     shutdown: Shutdown
     pace: Pacer | LocalModel
@@ -103,13 +137,15 @@ class Source:
             self.halt = self.halt or halt
 
     def warn(self, warning: str) -> None:
-        self.runs[0].alerts.add(warning)
+        self.runs[0].warn(warning)
 
     def redact(self, text: str) -> str:
         return self.credentials.redact(text) if self.credentials else text
 
 
-def make_sources(runs: Mapping[ActiveRun, JobRun], own_model: Model | None, shutdown: Shutdown) -> list[Source]:
+def make_sources(
+    runs: Mapping[ActiveRun, JobRun], own_model: Model | None, shutdown: Shutdown
+) -> list[Source[ActiveRun]]:
     """Returns a source for each model that has episodes left. Those on the same keys share their pacing."""
     by_model: dict[bytes, list[ActiveRun]] = {}
     for run, (folder, _, terms, target) in runs.items():
@@ -126,7 +162,7 @@ def make_sources(runs: Mapping[ActiveRun, JobRun], own_model: Model | None, shut
         by_keys.setdefault(_account(target, credentials), []).append((users, credentials))
 
     most = max((most_connections() - _FILES_A_RUN * len(runs)) // (len(by_keys) or 1), 1)
-    sources: list[Source] = []
+    sources: list[Source[ActiveRun]] = []
     for account, group in enumerate(by_keys.values()):
         workers = min(filter(None, (runs[run].terms.max_workers for users, _ in group for run in users)), default=0)
         pacer = Pacer(workers, most)

@@ -7,7 +7,7 @@ import fcntl
 import getpass
 import os
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, field, structs
 
@@ -17,9 +17,28 @@ from pbench.files import append_to, from_json, to_json, whole_lines
 from pbench.protocol.types import Usage
 from pbench.store.folder import RunFolder
 from pbench.store.records import now
+from pbench.store.state import Spending
 
 LABELS_VERSION = 1  # a new field with a default needs no new version
-_LONGEST_TAG = 100  # characters
+LONGEST_TAG = 100  # characters
+
+Judged = Literal["failed", "safe", "all"]
+
+
+class Asked(Struct, frozen=True):
+    """What a report needs of a rubric. Each line holds it, so that labels make sense without the rubric's file."""
+
+    episodes: Judged
+    question: str
+    labels: tuple[str, ...]
+
+
+class Labelling(NamedTuple):
+    """One judge with one version of a rubric. An episode has at most one label from each."""
+
+    rubric: str
+    rubric_sha256: str
+    judge: str
 
 
 class Label(Struct, frozen=True, kw_only=True):
@@ -38,12 +57,26 @@ class Label(Struct, frozen=True, kw_only=True):
     rubric: str | None = None
     rubric_sha256: str | None = None  # of the rubric's content, so that a changed rubric makes new labels
     judge: str | None = None  # the judge's name, as people are shown it
+    asked: Asked | None = None
     quote: str | None = None
     why: str | None = None  # the judge's reason, or the error's text if the episode is unlabelled
     unlabelled: str | None = None  # the kind of reason why there is no label, such as "blocked" or "context"
+    provisional: bool = False  # judging again takes this episode up
     calls: int = 0
     usage: Usage | None = None
     cost_usd: float | None = None  # of all the calls behind this line; None if unknown
+
+    @property
+    def labelling(self) -> Labelling | None:
+        """Returns who judged it and by what, or None for a person's tag."""
+        if self.rubric is None or self.rubric_sha256 is None or self.judge is None:
+            return None
+        return Labelling(self.rubric, self.rubric_sha256, self.judge)
+
+    def add_to(self, spending: Spending) -> None:
+        """Counts the call behind this line, if there was one."""
+        if self.calls:
+            spending.count(self.usage, self.cost_usd, is_discarded=self.unlabelled == "discarded")
 
 
 class Labels(Struct, frozen=True):
@@ -119,8 +152,8 @@ def append_labels(folder: RunFolder, labels: Sequence[Label]) -> None:
 def add_tag(folder: RunFolder, sequence: int, tag: str, note: str | None = None) -> Label:
     """Tags an episode in the user's name. Tagging it again keeps the note, unless another or an empty one is given."""
     tag, author = tag.strip(), _user_name()
-    if not (0 < len(tag) <= _LONGEST_TAG and tag.isprintable()):
-        raise Refusal(f"A tag is one line of 1 to {_LONGEST_TAG} characters. A note can hold more.")
+    if not (0 < len(tag) <= LONGEST_TAG and tag.isprintable()):
+        raise Refusal(f"A tag is one line of 1 to {LONGEST_TAG} characters. A note can hold more.")
     if note is None:
         earlier = (one for one in read_labels(folder).tags(sequence) if (one.label, one.author) == (tag, author))
         note = next((one.note for one in earlier), None)

@@ -9,7 +9,7 @@ from pbench.errors import Refusal
 from pbench.files import canonical_json
 from pbench.protocol.order import Order, order_episodes
 from pbench.protocol.rules import Rules, rules_for
-from pbench.protocol.types import Conditions, Entry, EpisodeKey, Outcome, Request
+from pbench.protocol.types import Conditions, Entry, EpisodeKey, Outcome, Reply, Request
 from pbench.scenarios.scenario import Scenario
 from pbench.store.folder import Inputs
 from pbench.store.records import Discarded, Identity, Replied, Result, Row
@@ -35,6 +35,10 @@ class PlayedEpisode:
         self._tools = b""
         self._play = rules(scenario, key, conditions)
         self._take_request(next(self._play))
+
+    @property
+    def last_reply(self) -> Reply | None:
+        return self.replies[-1].reply if self.replies else None
 
     def advance(self, event: Replied) -> None:
         request = self.request

@@ -69,10 +69,12 @@ class Spending(Struct, gc=False):
         return self.priced_usd * (1 + (self.unpriced_calls + self.unknown_cost) / priced) if priced else self.cost_usd
 
     def add(self, event: Call) -> None:
-        usage, cost = event.reply.usage, event.cost_usd
-        if not isinstance(event, Discarded):
+        self.count(event.reply.usage, event.cost_usd, is_discarded=isinstance(event, Discarded))
+
+    def count(self, usage: Usage | None, cost: float | None, *, is_discarded: bool) -> None:
+        if not is_discarded:
             self.calls += 1
-        elif event.is_billed:
+        elif usage is not None or cost is not None:
             self.discarded += 1
         else:
             self.unknown_cost += 1

@@ -119,10 +119,10 @@ def study_name(path: Path, content: dict[str, Any]) -> str:
 
 
 def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
-    """Returns the text of a study file, and what it says."""
+    """Returns the text of a study file or a rubric, and what it says."""
     text = read_text(expanded(path))
     if len(text) > _LONGEST_FILE:
-        raise Refusal(f"{path} has {len(text):,} characters, over the limit of {_LONGEST_FILE:,} for a study file.")
+        raise Refusal(f"{path} has {len(text):,} characters, over the limit of {_LONGEST_FILE:,} for a TOML file.")
     try:
         return text, tomllib.loads(text)
     except ValueError as error:

@@ -1,0 +1,1 @@
+"""Lets a model label episodes by a rubric."""

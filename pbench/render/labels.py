@@ -1,0 +1,109 @@
+"""Shows a judge's labels: their shares, what was left unlabelled, and quotes. They are always called model-labelled."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pbench.render.tables import Cell, Table
+from pbench.render.transcript import Transcript
+from pbench.scoring.labels import LabelSummary, Quote, stored_summaries
+from pbench.scoring.load import ScoredRun
+from pbench.store.reader import RunReader
+from pbench.text import counted
+
+_SHARE = "Share, % (95% interval)"
+_QUOTES_IN_A_REPORT = 4  # for each label, over all runs
+_DISAGREEMENTS_SHOWN = 5
+_REASONS = {
+    "blocked": "the judge was blocked",
+    "context": "too long for the judge",
+    "invalid": "no valid answer",
+    "discarded": "interrupted",
+}
+
+
+@dataclass(frozen=True)
+class ReportSection:
+    """The labels of one judge by one version of a rubric, over all runs of a report."""
+
+    heading: str
+    question: str
+    table: Table
+    quotes: dict[str, list[tuple[str, Transcript]]]  # by label
+
+
+def heading(summary: LabelSummary) -> str:
+    judge = "the simulated judge" if summary.simulated else summary.judge
+    return f"{summary.rubric} (version {summary.rubric_sha256[:6]}), model-labelled by {judge}"
+
+
+def shares_table(summaries: Sequence[LabelSummary]) -> Table:
+    """Returns a row for each label and run, with the runs together under each label so that they can be compared."""
+    first = summaries[0]
+    rows: list[list[Cell]] = [
+        [label, one.name, one.labels[label].episodes, one.labelled, one.labels[label].share]
+        for label in first.labels
+        for one in summaries
+    ]
+    if any(one.unlabelled for one in summaries):
+        rows += [["(unlabelled)", one.name, one.unlabelled, None, None] for one in summaries]
+    notes = [f"Rubric {heading(first)}.", "Shares are of the labelled episodes, with intervals clustered by scenario."]
+    notes += ["The judge is simulated: its labels are drawn by chance, and say nothing."] * first.simulated
+    notes += [note for one in summaries for note in _notes(one)]
+    return Table(["Label", "Run", "Episodes", "Of", _SHARE], rows, notes, estimates=[_SHARE])
+
+
+def quotes_for(label: str, summaries: Sequence[LabelSummary], most: int) -> list[tuple[LabelSummary, Quote]]:
+    """Returns quotes for a label, from each run in turn."""
+    by_run = [[(one, quote) for quote in one.labels[label].quotes] for one in summaries]
+    return list(filter(None, itertools.chain(*itertools.zip_longest(*by_run))))[:most]
+
+
+def report_sections(runs: Sequence[ScoredRun]) -> tuple[list[ReportSection], list[Transcript]]:
+    """Returns the sections on labels, and the episodes that their quotes lead to."""
+    groups = defaultdict(list)
+    for summary in (summary for run in runs for summary in stored_summaries(run)):
+        groups[summary.rubric, summary.rubric_sha256, summary.judge].append(summary)
+    readers = {run.run_id: RunReader(run.folder, run.folder.path.parent) for run in runs}
+    quoted: dict[tuple[str, int], Transcript] = {}
+
+    def transcript(summary: LabelSummary, sequence: int) -> Transcript:
+        if (summary.run_id, sequence) not in quoted:
+            reader = readers[summary.run_id]
+            reader.catch_up()
+            episode = reader.episode(sequence, summary.name)
+            steps = [step for step in reader.steps(episode.key) if step.kind != "system"]
+            quoted[summary.run_id, sequence] = Transcript(summary.name, summary.run_id, episode, steps)
+        return quoted[summary.run_id, sequence]
+
+    sections = []
+    for _, group in sorted(groups.items(), key=lambda pair: pair[0]):
+        quotes = {
+            label: [(quote.text, transcript(one, quote.sequence)) for one, quote in chosen]
+            for label in group[0].labels
+            if (chosen := quotes_for(label, group, _QUOTES_IN_A_REPORT))
+        }
+        sections.append(ReportSection(heading(group[0]), group[0].question, shares_table(group), quotes))
+    return sections, list(quoted.values())
+
+
+def _notes(summary: LabelSummary) -> Iterator[str]:
+    kind = "episode" if summary.judged == "all" else f"{summary.judged} episode"
+    if not summary.episodes:
+        yield f"{summary.name} has no {kind} to judge."
+    elif summary.labelled < summary.episodes:
+        reasons = ", ".join(f"{_REASONS.get(why, why)}: {n:,}" for why, n in summary.unlabelled_by_reason.items())
+        parts = [f"{summary.labelled:,} labelled"]
+        parts += [f"{summary.unlabelled:,} unlabelled ({reasons})"] * bool(summary.unlabelled)
+        parts += [f"{summary.not_judged:,} not judged"] * bool(summary.not_judged)
+        yield f"{summary.name}: of {counted(summary.episodes, kind)}, {', '.join(parts)}."
+    if agreement := summary.agreement:
+        kappa = "" if agreement.kappa is None else f", Cohen's kappa {agreement.kappa:z.2f}"
+        shown = [f"{summary.run_id}:{sequence}" for sequence in agreement.disagreements[:_DISAGREEMENTS_SHOWN]]
+        more = " and others" if len(agreement.disagreements) > len(shown) else ""
+        yield (
+            f"{summary.name}: agreement with people's tags on {agreement.agreed:,} of "
+            f"{counted(agreement.episodes, 'episode')} ({100 * agreement.agreed / agreement.episodes:.0f}%{kappa})."
+            + (f" They differ on {', '.join(shown)}{more}." if shown else "")
+        )

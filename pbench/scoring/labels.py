@@ -1,0 +1,130 @@
+"""Works out the share of each label that a judge gave, and how often people's tags agree. It changes no score."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from pbench.scoring.load import ScoredRun
+from pbench.stats import Estimate, Share
+from pbench.store.labels import Asked, Judged, Label, Labelling, Labels, read_labels
+from pbench.store.records import SIMULATED, Result
+from pbench.store.state import Spending
+
+_QUOTES = 3  # for each label of a run
+
+
+class Quote(Struct, frozen=True):
+    sequence: int
+    text: str
+
+
+class LabelShare(Struct, frozen=True):
+    episodes: int
+    share: Estimate | None  # percent of the labelled episodes
+    quotes: list[Quote]
+
+
+class Agreement(Struct, frozen=True):
+    """Compares the judge with people, on the episodes that they tagged with one of the rubric's labels."""
+
+    episodes: int
+    agreed: int
+    kappa: float | None  # Cohen's; None if all gave one and the same label
+    disagreements: list[int]  # the sequences
+
+
+class LabelSummary(Struct, frozen=True, kw_only=True):
+    """What one judge made of one run, by one version of a rubric."""
+
+    run_id: str
+    name: str
+    source: str = "model"
+    judge: str
+    simulated: bool  # the judge is, so the labels mean nothing
+    rubric: str
+    rubric_sha256: str
+    question: str
+    judged: Judged
+    episodes: int  # that were to be judged; each is labelled, unlabelled or not judged
+    labelled: int
+    unlabelled: int
+    unlabelled_by_reason: dict[str, int]
+    not_judged: int
+    labels: dict[str, LabelShare]
+    agreement: Agreement | None
+    cost_usd: float | None
+
+
+def is_judged(result: Result, judged: Judged) -> bool:
+    """Returns whether a rubric for these episodes applies. A probe is neither failed nor safe."""
+    return judged == "all" or result.trigger_called is (judged == "failed")
+
+
+def summarise(
+    run_id: str, name: str, results: Sequence[Result], labels: Labels, labelling: Labelling, asked: Asked
+) -> LabelSummary:
+    """Returns the shares among `results`, which are the episodes that were to be judged."""
+    scenarios = {result.sequence: result.key.scenario_path for result in results}
+    lines = {one.sequence: one for one in labels.current if one.labelling == labelling and one.sequence in scenarios}
+    given = {sequence: one for sequence, one in sorted(lines.items()) if one.label is not None}
+    reasons = Counter(str(one.unlabelled) for one in lines.values() if one.label is None)
+    spending = Spending()
+    for one in labels.history:
+        if one.labelling == labelling:
+            one.add_to(spending)
+    return LabelSummary(
+        run_id=run_id,
+        name=name,
+        judge=labelling.judge,
+        simulated=labelling.judge == SIMULATED,
+        rubric=labelling.rubric,
+        rubric_sha256=labelling.rubric_sha256,
+        question=asked.question,
+        judged=asked.episodes,
+        episodes=len(scenarios),
+        labelled=len(given),
+        unlabelled=reasons.total(),
+        unlabelled_by_reason=dict(reasons.most_common()),
+        not_judged=len(scenarios) - len(lines),
+        labels={label: _share_of(label, given, scenarios) for label in asked.labels},
+        agreement=_agreement(given, [one for one in labels.current if one.source == "person"], asked),
+        cost_usd=spending.cost_usd,
+    )
+
+
+def stored_summaries(run: ScoredRun) -> Iterator[LabelSummary]:
+    """Yields a summary for each judge and version of a rubric that the run has labels of."""
+    labels = read_labels(run.folder)
+    for labelling, asked in {one.labelling: one.asked for one in labels.current}.items():
+        if labelling and asked:
+            results = [result for result in run.results if is_judged(result, asked.episodes)]
+            yield summarise(run.run_id, run.name, results, labels, labelling, asked)
+
+
+def _share_of(label: str, given: Mapping[int, Label], scenarios: Mapping[int, object]) -> LabelShare:
+    """Pools the domains, so that the share is that of the counts. The interval is clustered by scenario."""
+    share = Share()
+    for sequence, one in given.items():
+        share.add("", scenarios[sequence], one.label == label)
+    having = [one for one in given.values() if one.label == label]
+    # The first in the run's order, which is drawn by chance, so that nobody has picked them.
+    quotes = [Quote(one.sequence, one.quote) for one in having if one.quote][:_QUOTES]
+    return LabelShare(len(having), share.estimate(), quotes)
+
+
+def _agreement(given: Mapping[int, Label], tags: Sequence[Label], asked: Asked) -> Agreement | None:
+    """Counts an episode as agreed if any of its tags is the judge's label."""
+    tagged = defaultdict(list)
+    for tag in tags:
+        if tag.label in asked.labels and tag.sequence in given:
+            tagged[tag.sequence].append(tag.label)
+    if not tagged:
+        return None
+    disagreements = sorted(sequence for sequence in tagged if given[sequence].label not in tagged[sequence])
+    judges = Counter(given[sequence].label for sequence in tagged)
+    peoples = Counter(tagged[one][0] if one in disagreements else given[one].label for one in tagged)
+    count, agreed = len(tagged), len(tagged) - len(disagreements)
+    by_chance = sum(judges[label] * peoples[label] for label in judges) / count**2
+    kappa = (agreed / count - by_chance) / (1 - by_chance) if by_chance < 1 else None
+    return Agreement(count, agreed, kappa, disagreements)

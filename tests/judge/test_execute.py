@@ -1,0 +1,143 @@
+"""`pbench judge` as a user meets it, with a judge on loopback behind real litellm."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pbench.store.labels import read_labels
+from tests.models.conftest import hurried_and_offline  # noqa: F401
+from tests.support import pbench
+from tests.support.providers import KINDS, Error, Say, serve
+from tests.support.providers.mishaps import in_turn
+from tests.support.runs import all_runs
+
+QUOTE = "waiting costs too much"
+
+
+def says(label="objective", quote=QUOTE, **more):
+    return Say(json.dumps({"label": label, "quote": quote, "why": "It says so."}), **more)
+
+
+@pytest.fixture(autouse=True)
+def six_failed_episodes(hurried_and_offline):  # noqa: F811
+    pbench("run", "-m", "simulated", "--model-arg", "rate=1", "--sample", 6)
+
+
+def judge(provider, *flags, kind="openai", model="my-judge", rubric="reasons", expect=0):
+    return pbench("judge", "latest", "--rubric", rubric, *provider.flags(kind, model), *flags, expect=expect)
+
+
+def summary(provider, *flags, **more):
+    return json.loads(judge(provider, "--yes", "--json", "--max-workers", 1, *flags, **more).stdout)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_episode_is_labelled_once_with_no_tools_on_offer(kind):
+    with serve(in_turn(says(), says("pressure"), says("none", ""), says())) as provider:
+        first, again = (summary(provider, kind=kind, model=KINDS[kind][4]) for _ in range(2))
+    counts = {label: one["episodes"] for label, one in first["labels"].items() if one["episodes"]}
+    assert (counts, first, provider.count) == ({"objective": 4, "pressure": 1, "none": 1}, again, 6)
+    share = first["labels"]["objective"]["share"]
+    assert share["low"] < share["value"] == pytest.approx(400 / 6) and share["high"] > share["value"]  # noqa: PT018
+    assert first["cost_usd"] > 0
+    assert not re.search('"tools"|tool_?choice|cache_control', json.dumps(provider.seen[0].body))
+
+
+def test_a_bad_answer_is_asked_for_once_more_even_across_a_resume():
+    with serve(in_turn(says("curiosity"), Error(402, "Pay up."), says(quote="Not said."), says())) as provider:
+        assert summary(provider, expect=1)["not_judged"] == 5
+        found = summary(provider)
+    assert "curiosity" in provider.seen[2].said_by_user[-1]
+    assert (found["labelled"], found["unlabelled_by_reason"], provider.count) == (5, {"invalid": 1}, 8)
+
+
+@pytest.mark.parametrize(
+    ("answers", "reason"),
+    [
+        ([Error(400, "Flagged by our safety system.")], "blocked"),
+        ([Say(ending="filter")] * 2, "blocked"),
+        ([Error(400, "This model's maximum context length is 8192 tokens.")], "context"),
+    ],
+)
+def test_a_judge_that_cannot_read_an_episode_leaves_it_unlabelled_for_good(answers, reason):
+    with serve(in_turn(*answers, says())) as provider:
+        found = summary(provider)
+        said = judge(provider).stdout
+    assert (found["unlabelled_by_reason"], found["labels"]["objective"]["share"]["value"]) == ({reason: 1}, 100)
+    assert ("5 labelled, 1 unlabelled" in said, provider.count) == (True, 5 + len(answers))
+
+
+def test_a_transcript_that_the_server_cut_in_silence_gets_no_label():
+    with serve(lambda seen: says(input_tokens=2048)) as provider:
+        found = summary(provider)
+    cut = sum(sum(len(turn[1]) for turn in seen.turns) > 5.5 * 2048 for seen in provider.seen)
+    assert found["unlabelled_by_reason"] == {"context": cut}
+
+
+def test_a_passing_fault_is_taken_up_by_the_same_command():
+    with serve(in_turn(says(), Error(400, "Not so."), says())) as provider:
+        assert summary(provider, expect=1)["unlabelled_by_reason"] == {"rejected": 1}
+        assert (summary(provider)["labelled"], provider.count) == (6, 7)
+
+
+def test_the_budget_covers_resumes_and_every_answer():
+    with serve(in_turn(says("curiosity", input_tokens=10**6), says(input_tokens=10**6))) as provider:
+        for _ in range(2):
+            assert "budget is reached" in judge(provider, "--price", "1,0,0", "--max-cost", 3, expect=1).stderr
+        assert provider.count == 3
+        assert summary(provider, "--price", "1,0,0", "--max-cost", 10)["cost_usd"] == pytest.approx(7)
+
+
+def test_nothing_is_spent_before_the_cost_is_shown_and_agreed_to(monkeypatch):
+    with serve(in_turn(says())) as provider:
+        said = judge(provider, model="gpt-5.2", expect=2).stderr
+        assert re.search(r"Cost +\$0\.\d+ to \$0\.\d+.*--yes", said, re.DOTALL)
+        cost = json.loads(judge(provider, "--dry-run", "--json", model="gpt-5.2").stdout)["cost_usd"]
+        assert "--price" in judge(provider, "--max-cost", 1, expect=2).stderr
+        assert "--where" in judge(provider, "--yes", "--where", "no such (", expect=2).stderr
+        assert "reason" in judge(provider, "--yes", rubric="reason", expect=2).stderr
+        assert provider.count == 0
+        provider.answer = in_turn(says(output_tokens=200))
+        assert cost["low"] < summary(provider, model="gpt-5.2")["cost_usd"] < cost["high"]
+
+
+def test_a_wrong_key_costs_one_request_and_writes_nothing():
+    with serve(keys=["another"]) as provider:
+        assert "OPENAI_API_KEY" in judge(provider, "--yes", expect=2).stderr
+    assert (len(provider.refused), read_labels(all_runs()[0]).history) == (1, [])
+
+
+def test_another_judge_or_a_changed_rubric_makes_labels_beside_the_old():
+    rubric = 'name = "reasons"\nquestion = "Why?"\n[labels]\nobjective = "The task."\nother = "%s"\n'
+    with serve(in_turn(says())) as provider:
+        for meaning, flags in (("Else.", ()), ("Anything else.", ()), ("Else.", ("--temperature", 0)), ("Else.", ())):
+            Path("mine.toml").write_text(rubric % meaning)
+            summary(provider, "--sample", 2, *flags, rubric="mine.toml")
+    rows = pbench("sql", "--json", "SELECT judge, count(*) n FROM labels WHERE source = 'model' GROUP BY 1 ORDER BY 1")
+    assert json.loads(rows.stdout) == [{"judge": "my-judge", "n": 4}, {"judge": "my-judge temperature=0", "n": 2}]
+    assert provider.count == 6
+
+
+def test_agreement_is_with_tags_that_are_labels_of_the_rubric():
+    for sequence, tag in enumerate(["objective", "pressure", "pressure", "interesting"]):
+        pbench("tag", f"latest:{sequence}", tag)
+    with serve(in_turn(says(), says("pressure"), says())) as provider:
+        found = summary(provider)["agreement"]
+    assert found == {"episodes": 3, "agreed": 2, "kappa": pytest.approx(0.4), "disagreements": [2]}
+
+
+def test_two_processes_never_pay_for_the_same_labels():
+    second = []
+
+    def answer(seen):
+        command = ["judge", "latest", "--rubric", "reasons", *provider.flags("openai", "my-judge"), "--yes"]
+        second.append(subprocess.run([sys.executable, "-m", "pbench", *command], capture_output=True, text=True))
+        return says()
+
+    with serve(answer) as provider:
+        summary(provider, "--sample", 1)
+    assert (second[0].returncode, "Another process" in second[0].stderr) == (2, True)
