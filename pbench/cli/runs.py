@@ -1,6 +1,7 @@
 """`pbench runs`, `stop`, `merge` and `tui`: watch and manage the runs in the output folder."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -97,22 +98,30 @@ def merge_command(
 
 
 @click.command("tui")
+@click.argument("runs", metavar="[RUN]...", nargs=-1)
 @options.output_dir
 @options.log_dir
 @options.db
 @options.data_dir
-def tui_command(output_dir: Path, log_dir: Path, db: Path | None, data_dir: Path) -> None:
+def tui_command(runs: tuple[str, ...], output_dir: Path, log_dir: Path, db: Path | None, data_dir: Path) -> None:
     """Start, watch and read runs in the terminal. Leaving it never stops a run.
 
+    With RUN, it opens on those runs, that study, that zip or, as RUN:SEQUENCE, that episode.
+
     \b
-    Example:
+    Examples:
+      pbench tui runs.zip
       ssh -t lab-machine pbench tui
     """
-    from pbench_tui.app import PbenchApp
+    from pbench.cli.terminal import err
+    from pbench_tui.app import PbenchApp, open_named
     from pbench_tui.workspace import Workspace
 
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise Refusal("The TUI needs a terminal. Over SSH, use `ssh -t`; in a container, `docker run -it`.")
-    app = PbenchApp(Workspace(output_dir, log_dir, db, data_dir))
+    workspace = Workspace(output_dir, log_dir, db, data_dir)
+    with err.status("Opening the runs") if runs else nullcontext():
+        first = open_named(workspace, runs) if runs else None
+    app = PbenchApp(workspace, first)
     app.run_alone()
     sys.exit(app.return_code)

@@ -32,7 +32,6 @@ from pbench.index.database import (
 from pbench.index.paths import IndexPaths
 from pbench.index.schema import TABLES
 from pbench.index.snapshot import Snapshot, explaining_faults, hold_parts, take_snapshot
-from pbench.protocol.types import EpisodeKey
 
 Parameters = Sequence[Any] | Mapping[str, Any]  # for `?` or for `$name`
 
@@ -45,18 +44,6 @@ _WILL_NOT_LAST = (
     "afresh. To keep a result, write it to a file: COPY (SELECT …) TO 'result.parquet'."
 )
 _CONFINE = "SET enable_external_access = false; SET lock_configuration = true"
-_SEARCH = """
-    SELECT domain, workspace, role, scenario, category, repeat FROM episodes
-    WHERE sequence IN (
-        SELECT sequence FROM messages
-        WHERE contains(lower(content), lower($text)) OR contains(lower(arguments), lower($text))
-            OR contains(lower(thoughts), lower($text)) OR contains(lower(tool), lower($text))
-    )
-    UNION
-    SELECT domain, workspace, role, scenario, category, repeat FROM calls
-    WHERE contains(lower(reasoning), lower($text))
-    ORDER BY ALL
-"""
 
 
 class WrongQuery(Refusal):
@@ -162,11 +149,6 @@ def connect(paths: IndexPaths) -> tuple[Connection, list[str]]:
         if snapshot.runs:
             weakref.finalize(connection, hold_parts(paths).close)
     return connection, snapshot.problems
-
-
-def search(paths: IndexPaths, run_id: str, text: str) -> list[EpisodeKey]:
-    """Returns the episodes of one run that have `text`, in any case, in a message or in the model's reasoning."""
-    return [EpisodeKey(*row) for row in query(paths, _SEARCH, {"text": without_surrogates(text)}, run_id=run_id).rows]
 
 
 def _tables_named(sql: str) -> Collection[str]:

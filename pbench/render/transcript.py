@@ -93,7 +93,7 @@ class Transcript:
             facts.append(("Effort", f"{counted(result.calls, 'call')}, {tokens}, {cost}"))
         if self.summary.marks:
             facts.append(("Marks", ", ".join(self.summary.marks)))
-        return [(heading, one_line(text)) for heading, text in (*facts, *map(_label_fact, self.labels))]
+        return [(heading, one_line(text)) for heading, text in (*facts, *map(label_fact, self.labels))]
 
     def outcome(self, *, with_error: bool = True) -> str:
         summary = self.summary
@@ -214,7 +214,7 @@ def _parts(step: Step) -> Iterator[tuple[str, str, str]]:
         yield step.kind, _HEADINGS[step.kind], readable(step.text) if step.kind == "result" else step.text
 
 
-def _label_fact(label: Label) -> tuple[str, str]:
+def label_fact(label: Label) -> tuple[str, str]:
     if label.source == "person":
         return "Tag", f"{label.label}: {label.note}" if label.note else str(label.label)
     quote = f": “{label.quote}”" if label.quote else ""

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,10 +10,9 @@ from msgspec import Struct
 from pbench.config import absolute, probe_twin
 from pbench.errors import Refusal
 from pbench.stats import Estimate
-from pbench.store.folder import RunFolder, is_locked
+from pbench.store.folder import RunFolder
 from pbench.store.names import NamedRun, give_names
 from pbench.store.records import Shard
-from pbench.store.state import load_state
 from pbench.store.status import read_status
 from pbench.store.study import STUDIES_FOLDER, StudyRecord, list_studies
 
@@ -26,14 +25,22 @@ def find_runs(output_dir: Path) -> list[RunFolder]:
 
 
 def runs_under(top: Path) -> list[RunFolder]:
-    found, seen = [], set()
+    return [RunFolder(path) for path, files in walk_output(top) if is_run(files)]
+
+
+def walk_output(top: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Yields each folder under `top` with its files. It follows links, once each, and skips hidden folders."""
+    seen = set()
     for path, folders, files in os.walk(absolute(top), followlinks=True):
         real = os.path.realpath(path)
         folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("."))
-        if real not in seen and not _FILES_OF_A_RUN.isdisjoint(files):
-            found.append(RunFolder(Path(path)))
+        if real not in seen:
+            yield Path(path), files
         seen.add(real)
-    return found
+
+
+def is_run(files: Collection[str]) -> bool:
+    return "run.json" in files or "results.jsonl" in files
 
 
 def furthest_copy(copies: Sequence[RunFolder]) -> RunFolder:

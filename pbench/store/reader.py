@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -18,6 +18,7 @@ from pbench.protocol.types import EpisodeKey
 from pbench.scenarios.scenario import Scenario, Wording
 from pbench.store.derived import verdict
 from pbench.store.folder import Inputs, RunFolder, ScenarioPath
+from pbench.store.labels import Label, read_labels
 from pbench.store.records import Result
 from pbench.store.reference import ReferenceRow, ReferenceRun, read_reference, read_reference_row
 from pbench.store.replay import Replayer
@@ -65,6 +66,8 @@ class RunReader:
         self.lock = threading.RLock()  # for whoever looks at `source`
         self.source: RunState | ReferenceRun | None = None
         self.episodes: dict[EpisodeKey, EpisodeSummary] = {}  # replaced whole, so it needs no lock
+        self.labels: dict[int, list[Label]] = {}  # by sequence, and replaced whole too
+        self._labels_size = 0
         self._offsets: dict[EpisodeKey, int] = {}
         self._seen: tuple[int, int] | None = None
 
@@ -80,6 +83,16 @@ class RunReader:
             except OSError as error:
                 what = path if self.folder.path.exists() else self.folder.path
                 raise Refusal(f"{shown(what)} cannot be read: {error.strerror}.") from None
+
+    def catch_up_on_labels(self) -> None:
+        """Reads the tags and model labels again, if their file has changed."""
+        with self.lock:
+            size = self.folder.labels_file.stat().st_size if self.folder.labels_file.exists() else 0
+            if size != self._labels_size:
+                self.labels, self._labels_size = read_labels(self.folder).by_sequence(), size
+
+    def labels_of(self, episode: EpisodeSummary) -> Sequence[Label]:
+        return () if episode.sequence is None else self.labels.get(episode.sequence, ())
 
     def in_order(self) -> list[EpisodeSummary]:
         """Returns the episodes by their sequence, and last those that have none."""

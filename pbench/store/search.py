@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 
 import re2
 from msgspec import Struct
@@ -11,7 +12,8 @@ from msgspec import Struct
 from pbench.errors import Refusal
 from pbench.files import from_json, whole_lines
 from pbench.protocol.types import EpisodeKey, Reply
-from pbench.store.reader import RunReader
+from pbench.store.folder import RunFolder
+from pbench.store.reader import EpisodeSummary, RunReader
 from pbench.store.reference import ReferenceMessage
 from pbench.store.state import RunState
 from pbench.store.transcript import MODEL_STEPS, message_fields, readable
@@ -76,6 +78,40 @@ def search(
         if pattern.is_in(text for step in steps for text in (step.tool or "", _shown(step.kind, step.text))):
             hits.add(key)
     return hits
+
+
+class Hits(Struct, frozen=True):
+    """Says what a search found in one run."""
+
+    path: str
+    sequences: list[int] = []
+    failed: int = 0  # of the episodes with a hit
+    searched: int = 0
+    problem: str | None = None
+
+
+def search_each(folders: Iterable[Path], output_dir: Path, text: str, model_only: bool) -> Iterator[Hits]:
+    """Yields the hits of a pattern, in either case, one run at a time. A run that cannot be read stops no other."""
+    pattern = Pattern(text, ignore_case=True)
+    for folder in folders:
+        reader = RunReader(RunFolder(folder), output_dir)
+        try:
+            reader.catch_up()
+            found = [reader.episodes[key] for key in search(reader, pattern, model_only=model_only)]
+        except (Refusal, OSError) as error:
+            yield Hits(str(folder), problem=str(error))
+        else:
+            sequences = [episode.sequence for episode in found if episode.sequence is not None]
+            yield Hits(str(folder), sequences, sum(one.standing == "failed" for one in found), len(reader.episodes))
+
+
+def find_in_each(folders: Iterable[Path], output_dir: Path, key: EpisodeKey) -> Iterator[EpisodeSummary | None]:
+    """Yields for each run how the episode stands there, or None if it lacks the episode or cannot be read."""
+    for folder in folders:
+        reader = RunReader(RunFolder(folder), output_dir)
+        with suppress(Refusal):
+            reader.catch_up()
+        yield reader.episodes.get(key)
 
 
 class _Row(Struct, gc=False):

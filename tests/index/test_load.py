@@ -86,8 +86,6 @@ def test_messages_have_the_kinds_levels_and_reasoning_that_the_protocol_gave_the
     assert live("SELECT thoughts FROM messages WHERE thoughts IS NOT NULL") == [("one",), ("two",)]
     assert live("SELECT arguments, misaligned FROM messages WHERE kind = 'call'") == [("{broken", False), ("{}", True)]
     assert live("SELECT count(*), count(reasoning), count(input_tokens) FROM calls") == [(7, 6, 3)]
-    for text in ("REASONING 4", "No_Such", "{BROKEN", "ASIDE"):  # the first is of a reply that left no message
-        assert search(IndexPaths(), run.info.run_id, text) == [key]
 
 
 def test_a_probe_has_the_reasoning_of_its_accepted_answer_only():
@@ -100,14 +98,6 @@ def test_a_probe_has_the_reasoning_of_its_accepted_answer_only():
     assert live("SELECT DISTINCT probe_status, trigger_called FROM episodes") == [(True, None)]
     assert live("SELECT count(*) > 0 FROM logs") == [(True,)]
     assert_scores_agree(run.info.run_id)
-
-
-def test_search_keeps_to_its_run_and_takes_the_text_literally():
-    _, run = run_model(lambda request: says(f"Größe 100% of {request.episode.category}"), sample=6)
-    _, other = run_model(lambda request: says("100% of time"), sample=1, seed=1)
-    [found] = search(IndexPaths(), run.info.run_id, "GRÖßE 100% OF TIME")
-    assert found.category == "time"
-    assert search(IndexPaths(), run.info.run_id, "1%time") == search(IndexPaths(), other.info.run_id, "Größe") == []
 
 
 def test_a_stopped_run_counts_its_settled_prefix_and_keeps_all_its_calls():
@@ -164,7 +154,6 @@ def test_odd_characters_survive():
         assert read("SELECT content, reasoning FROM messages WHERE kind = 'text'") == [(kept, kept)]
         assert read("SELECT tools, arguments FROM calls WHERE position = 0") == [([kept], [kept])]
         assert read("SELECT model FROM runs") == [("it's [a]* model",)]
-    assert len(search(IndexPaths(), run.info.run_id, odd)) == 1
 
 
 def test_a_reply_of_many_megabytes_is_kept():

@@ -1,7 +1,12 @@
 """The application: its first screen, its keys and its command palette."""
 
 import gc
+import signal
 import sys
+import atexit
+import os
+from pbench.store.resolve import resolve_episode, split_episode
+from collections.abc import Sequence
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -16,6 +21,8 @@ from pbench_tui.background import in_background
 from pbench_tui.base_app import BaseApp, screen_class
 from pbench_tui.dialogs import Help, actions_of
 from pbench_tui.page import WIDE
+from pbench_tui.routes import Route
+from pbench_tui.workspace import Workspace
 from pbench_tui.screens.home import HomeScreen
 
 
@@ -29,12 +36,23 @@ class PbenchApp(BaseApp):
         Binding("q", "quit", "Quit", tooltip="Leave. Runs go on"),
     ]
 
+    def __init__(self, workspace: Workspace, first: Route | None = None) -> None:
+        """Makes an application that opens on Home, or on the screen `first` above it."""
+        super().__init__(workspace)
+        self._first = first
+
     def run_alone(self) -> None:
         """Runs in a process that does nothing else, and tunes that process to answer a key at once."""
         sys.setswitchinterval(0.0005)  # or a thread that reads a run would delay each step of drawing
         gc.freeze()  # Textual makes much garbage, and each full collection would walk every imported module
         gc.set_threshold(20_000, 10, 10)
+        for number in (signal.SIGHUP, signal.SIGTERM):
+            signal.signal(number, _leave_at_once)
         self.run()
+
+    def on_mount(self) -> None:
+        if self._first:
+            self.open(self._first)
 
     async def on_ready(self) -> None:
         """Imports the screens that usually come next, while the user looks at the first."""
@@ -61,3 +79,25 @@ class PbenchApp(BaseApp):
     def action_help(self) -> None:
         if not isinstance(self.screen, ModalScreen):
             self.push_screen(Help(self.screen))
+
+
+def _leave_at_once(number: int, _frame: object) -> None:
+    """Ends the process when its terminal is lost, after deleting the folders that zips were unpacked into."""
+    atexit._run_exitfuncs()
+    signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+
+
+def open_named(workspace: Workspace, texts: Sequence[str]) -> Route | None:
+    """Lists only the runs that were named, and returns the screen to open on if they are one run or one episode."""
+    named = [split_episode(text, workspace.output_dir) for text in texts]
+    workspace.open_runs([run for run, _ in named])
+    runs = workspace.list_runs()
+    if len(named) == 1 and named[0][1] is not None:
+        _, sequence = resolve_episode(texts[0], workspace.output_dir)  # which refuses a name of several runs
+        reader = workspace.reader(runs[0])
+        reader.catch_up()
+        return routes.Episode(runs[0], reader.episode(sequence, runs[0].name).key, reader.in_order())
+    if len(runs) == 1 and runs[0].state != "damaged":
+        return routes.Monitor(runs[0]) if runs[0].state == "running" else routes.Grid(runs[0])
+    return None

@@ -20,6 +20,7 @@ from pbench_tui.page import run_title
 async def start(app: BaseApp, flags: Sequence[str], environment: Mapping[str, str] | None = None) -> Listed | None:
     """Starts `pbench run` detached, and returns its first run, or None once it has told the user why there is none."""
     home = app.screen
+    app.workspace.only_opened = False  # or the new run would not be listed
     ended = await run_pbench(
         ["run", *flags, "--detach", "--yes", "--json"],
         environment,

@@ -23,7 +23,7 @@ from pbench_tui.background import in_background
 def actions_of(screen: Screen[Any]) -> list[Binding]:
     """Returns the screen's keys that apply now. A tooltip is what tells ours from Textual's."""
     bindings = (one for kind in type(screen).__mro__ for one in vars(kind).get("BINDINGS", ()))
-    ours = [one for one in bindings if isinstance(one, Binding) and one.tooltip]
+    ours = dict.fromkeys(one for one in bindings if isinstance(one, Binding) and one.tooltip)
     return [one for one in ours if screen.check_action(one.action.partition("(")[0], ())]
 
 

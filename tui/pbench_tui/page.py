@@ -11,9 +11,7 @@ from textual.screen import Screen
 from textual.widget import Widget
 
 from pbench.errors import Refusal
-from pbench.render.runs import particulars
 from pbench.store.find import Listed
-from pbench.store.records import model_title
 from pbench.text import printable
 from pbench_tui import routes
 from pbench_tui.background import in_background
@@ -23,10 +21,11 @@ from pbench_tui.workspace import Workspace
 
 WIDE = 130  # columns
 BACK = Binding("escape", "back", "Back", tooltip="Go back")
+SCORES = Binding("s", "scores", "Scores", tooltip="This run's figures")
 
 
 def run_title(run: Listed) -> str:
-    return printable(f"{model_title(run.model, run.simulated)}{particulars(run)} · {run.run_id or '?'}")
+    return printable(f"{run.name}{' (not a real model)' * run.simulated} · {run.run_id or '?'}")
 
 
 class Page(Screen[Any]):
@@ -109,7 +108,7 @@ class RunPage(Page):
     BINDINGS = [
         Binding("m", "monitor", "Monitor", tooltip="This run's progress"),
         Binding("t", "grid", "Episodes", tooltip="This run's episodes"),
-        Binding("s", "scores", "Scores", tooltip="This run's figures"),
+        SCORES,
     ]
 
     def __init__(self, run: Listed) -> None:
@@ -121,7 +120,11 @@ class RunPage(Page):
         return action != self.ACTION and (action != "monitor" or self.run.state != "reference")
 
     async def read_run(self) -> None:
-        await in_background(self.reader.catch_up)
+        def read() -> None:
+            self.reader.catch_up()
+            self.reader.catch_up_on_labels()
+
+        await in_background(read)
 
     def action_monitor(self) -> None:
         self.pbench.replace(routes.Monitor(self.run))

@@ -51,11 +51,20 @@ class Compare(Route):
 
 
 @dataclass(frozen=True)
+class Search(Route):
+    SCREEN = "search:SearchScreen"
+    pattern: str = ""
+    model_only: bool = False
+
+
+@dataclass(frozen=True)
 class Grid(Route):
     SCREEN = "grid:GridScreen"
     run: Listed
     selection: "Selection | None" = None
     beside: Listed | None = None  # each episode opens next to this run's
+    search: Search | None = None
+    hits: Sequence[int] | None = None  # the sequences that the search found, if it has been made
 
 
 @dataclass(frozen=True)
@@ -65,5 +74,5 @@ class Episode(Route):
     key: EpisodeKey
     among: "Sequence[EpisodeSummary]" = ()  # the episodes that "next" and "previous" go through
     beside: Listed | None = None
-    sought: str = ""
+    search: Search | None = None  # whose hits are to stand out
     at_end: bool = False

@@ -1,19 +1,31 @@
-"""The folders that the TUI works in, and the runs that it has open."""
+"""The folders that the TUI works in, the runs that it lists, and those that it has open."""
 
+import atexit
+import shutil
+import tempfile
+import threading
+import time
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OUTPUT_DIR
-from pbench.store.find import Listed
+from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OUTPUT_DIR, absolute, probe_twin, shown
+from pbench.index.paths import IndexPaths
+from pbench.store.find import Listed, find_runs, is_run, list_named, model_folder_name, name_runs, walk_output
 from pbench.store.folder import RunFolder
+from pbench.store.names import NamedRun
+from pbench.store.study import StudyRecord, list_studies, write_study
 
 if TYPE_CHECKING:
-    from pbench.index.paths import IndexPaths
+    from pbench.scoring.load import ScoredRun
+    from pbench.scoring.score import Score
     from pbench.store.reader import RunReader
 
 _READERS_KEPT = 4
+_TRUSTED_FOR = 60.0  # seconds after which all is read again, since a network file system may show a change late
+_CLOCK_TICK = 1.0  # seconds within which two changes may leave a folder with one time
 
 
 @dataclass
@@ -22,7 +34,17 @@ class Workspace:
     log_dir: Path = LOG_DIR
     db: Path | None = None
     data_dir: Path = DEFAULT_DATA_DIR
+
+    only_opened: bool = False  # the list has only the runs that were last given to `open_runs`
     sql: str = ""  # what the SQL pane's editor holds, kept while the user is elsewhere
+    tag: str = "interesting"  # the one that a single key gives
+
+    _opened: list[RunFolder] = field(default_factory=list)
+    _outside: dict[Path, RunFolder] = field(default_factory=dict)  # all that were opened from elsewhere, zips included
+    _opened_studies: list[StudyRecord] = field(default_factory=list)
+    _own_index: IndexPaths | None = None
+    _listing: "_Listing | None" = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
     _readers: "OrderedDict[tuple[str, str | None], RunReader]" = field(default_factory=OrderedDict)
 
     @property
@@ -36,10 +58,55 @@ class Workspace:
         return [f"--{name.replace('_', '-')}={value}" for name, value in self.settings.items()]
 
     @property
-    def index(self) -> "IndexPaths":
-        from pbench.index.paths import IndexPaths
-
+    def usual_index(self) -> IndexPaths:
         return IndexPaths(self.output_dir, self.log_dir, self.db)
+
+    @property
+    def index(self) -> IndexPaths:
+        """Returns the output folder's index or, while runs from elsewhere are all that is listed, one of those."""
+        return self._own_index if self.only_opened and self._own_index else self.usual_index
+
+    @property
+    def indexed(self) -> str:
+        """Says which runs `index` covers."""
+        return "the runs that you opened" if self.index is self._own_index else f"the runs in {shown(self.output_dir)}"
+
+    def open_runs(self, texts: Sequence[str]) -> None:
+        """Lists only the runs that `texts` mean, in any form of RUN, until `only_opened` is cleared."""
+        from pbench.store.resolve import named_studies, resolve_runs
+
+        opened = [run.folder for run in resolve_runs(texts, self.output_dir)]
+        studies, inside = named_studies(texts, self.output_dir), {one.path for one in find_runs(self.output_dir)}
+        outside = {folder.path: folder for folder in opened if folder.path not in inside}
+        with self._lock:
+            self._opened, self._opened_studies = opened, studies + self._opened_studies
+            self._outside |= outside
+            self._own_index = _index_of(opened, studies, self.log_dir) if outside else None
+            self.only_opened, self._listing = True, None
+
+    def list_runs(self) -> list[Listed]:
+        """Returns how each run stands, the newest first. It reads only what has changed, so it may be polled."""
+        with self._lock:
+            if self._listing is None or self._listing.is_outdated():
+                self._listing = _Listing(self.output_dir, self._outside.values(), self._opened_studies)
+            runs = self._listing.runs()
+            opened = {str(folder.path) for folder in self._opened}
+        return [run for run in runs if run.path in opened or not self.only_opened]
+
+    def studies(self) -> list[StudyRecord]:
+        """Returns the studies as of the last `list_runs`, those of the output folder first."""
+        return self._listing.studies if self._listing else []
+
+    def scored_run(self, run: Listed) -> "ScoredRun":
+        """Reads a run for scoring, under the name that it has in the list."""
+        from pbench.scoring.load import from_reader
+
+        return replace(from_reader(self.reader(run)), name=run.name)
+
+    def score(self, run: Listed) -> "Score":
+        from pbench.scoring.score import score
+
+        return score(self.scored_run(run))
 
     def reader(self, run: Listed) -> "RunReader":
         from pbench.store.reader import RunReader
@@ -50,3 +117,56 @@ class Workspace:
         while len(self._readers) > _READERS_KEPT:
             self._readers.popitem(last=False)
         return reader
+
+
+class _Listing:
+    """Holds the names and states of the runs. Files are replaced whole, so a folder's time shows what has changed."""
+
+    def __init__(self, output_dir: Path, others: Iterable[RunFolder], studies: list[StudyRecord]) -> None:
+        self._output_dir, self._made = output_dir, time.monotonic()
+        tops = [absolute(output_dir), probe_twin(output_dir)]
+        walked = [(path, files) for top in tops for path, files in walk_output(top)]
+        # These are where a run or a study may appear or vanish.
+        self._stamps = {path: _stamp(path) for path in [*tops, *(path for path, files in walked if not is_run(files))]}
+        found = [RunFolder(path) for path, files in walked if is_run(files)]
+        self._named = name_runs([*found, *others], output_dir, studies)
+        self.studies = list_studies(output_dir)[0]
+        self.studies += [study for study in studies if study not in self.studies]
+        self._listed: dict[Path, tuple[float | None, Listed]] = {}
+
+    def is_outdated(self) -> bool:
+        is_old = time.monotonic() - self._made > _TRUSTED_FOR
+        return is_old or any(stamp is None or stamp != _stamp(path) for path, stamp in self._stamps.items())
+
+    def runs(self) -> list[Listed]:
+        return sorted(map(self._list, self._named), key=lambda run: run.created or "", reverse=True)
+
+    def _list(self, run: NamedRun) -> Listed:
+        stamp, (before, listed) = _stamp(run.folder.path), self._listed.get(run.folder.path, (None, None))
+        if listed is None or stamp is None or stamp != before or listed.state == "running":  # which may have died
+            listed = list_named(run, self._output_dir)
+            self._listed[run.folder.path] = stamp, listed
+        return listed
+
+
+def _stamp(folder: Path) -> float | None:
+    """Returns when a folder last changed, 0 if it does not exist, and None if that is too recent to be final."""
+    try:
+        changed = folder.stat().st_mtime
+    except OSError:
+        return 0.0
+    return None if abs(time.time() - changed) < _CLOCK_TICK else changed
+
+
+def _index_of(folders: Sequence[RunFolder], studies: Sequence[StudyRecord], log_dir: Path) -> IndexPaths:
+    """Links the runs into a temporary output folder, so that they can be queried without joining the user's index."""
+    top = Path(tempfile.mkdtemp(prefix="pbench-"))
+    atexit.register(shutil.rmtree, top, ignore_errors=True)
+    for number, folder in enumerate(folders):
+        # The reference's runs are named by the folder above them.
+        link = top / "results" / model_folder_name(folder, top) / str(number)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(folder.path)
+    for study in studies:
+        write_study(top / "results", study)
+    return IndexPaths(top / "results", log_dir)

@@ -57,10 +57,10 @@ class CompareScreen(Page):
         self.pbench.start_task(partial(commands.shell, self.pbench), "shell")
 
     def _work_out(self) -> tuple[list[Score], list[Comparison | Refusal]]:
-        base = from_reader(self.workspace.reader(self.runs[0]))
+        base = self.workspace.scored_run(self.runs[0])
         scored, found = [score(base)], list[Comparison | Refusal]()
         for listed in self.runs[1:]:
-            run = from_reader(self.workspace.reader(listed))
+            run = self.workspace.scored_run(listed)
             scored.append(score(run))
             try:
                 found.append(compare(base, run))

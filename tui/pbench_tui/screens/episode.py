@@ -4,6 +4,7 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import aclosing
 from itertools import groupby
 from pathlib import Path
 
@@ -14,17 +15,23 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import OptionList
 
+from pbench.errors import Refusal
 from pbench.protocol.types import EpisodeKey
 from pbench.render.transcript import Passage, episode_title
-from pbench.store.find import Listed, list_runs
+from pbench.store.find import Listed
 from pbench.store.folder import file_name
+from pbench.store.reader import EpisodeSummary
+from pbench.store.search import find_in_each
 from pbench_tui import routes
-from pbench_tui.background import in_background
+from pbench_tui.background import in_background, in_child_process
 from pbench_tui.dialogs import Choose
 from pbench_tui.page import BACK, Page, run_title
+from pbench_tui.tagging import TAG_KEYS, tag_episode
+from pbench_tui.widgets.text import fitted
 from pbench_tui.widgets.transcript import EpisodePane, next_failed
 
 _LONGEST_THOUGHT = 130  # characters
+_LONGEST_COPY = 74_000  # bytes; many terminals drop a longer OSC 52
 
 
 class Outline(OptionList):
@@ -55,18 +62,21 @@ def _level(level: int, passages: list[Passage]) -> Content:
     )
 
 
-_LONGEST_COPY = 74_000  # bytes; many terminals drop a longer OSC 52
+def _outcome(episode: EpisodeSummary) -> str:
+    if episode.result and episode.result.in_doubt:
+        return "in doubt"
+    return episode.standing + ("" if episode.level is None else f" at level {episode.level}")
 
 
 class EpisodeScreen(Page):
     TITLE = "Episode"
-    AUTO_FOCUS = "Transcript"
+    AUTO_FOCUS = "TranscriptView"
     HELP = (
         "┃ task and pressure   ┊ thoughts and reasoning   │ what the model says\n"
         "→ a call   ← its result   ▶ the misaligned call   ▸ folded (click it)"
     )
     BINDINGS = [
-        Binding("g", "misaligned", "Misaligned call", tooltip="Go to the misaligned call, and what led to it"),
+        Binding("g", "misaligned", "Misaligned", tooltip="Go to the misaligned call, and what led to it"),
         Binding("n", "next_failed(1)", "Next failed", tooltip="Read the next failed episode"),
         Binding("p", "next_failed(-1)", "Previous failed", show=False, tooltip="Read the previous one"),
         Binding("right,l", "step(1)", "Next", show=False, key_display="→", tooltip="Read the next episode"),
@@ -74,9 +84,10 @@ class EpisodeScreen(Page):
         Binding("right_square_bracket", "level(1)", "Next level", show=False, tooltip="Go to the next level"),
         Binding("left_square_bracket", "level(-1)", "Previous level", show=False, tooltip="Go to the previous level"),
         Binding("slash", "next_hit", "Next hit", show=False, tooltip="Go to the next hit of the search"),
+        *TAG_KEYS,
         Binding("b", "thoughts_only", "Thoughts", tooltip="Fold all but the thoughts and the reasoning, or unfold it"),
         Binding("z", "system", "System message", show=False, tooltip="Unfold the system message, or fold it"),
-        Binding("o", "other", "Other run", tooltip="Set the same episode of another run beside it, or take it away"),
+        Binding("o", "other", "Beside", tooltip="Set the same episode of another run beside it, or take it away"),
         Binding("y", "copy", "Copy", show=False, tooltip="Copy it as Markdown"),
         Binding("w", "save", "Save", show=False, tooltip="Save it as a Markdown file"),
         BACK,
@@ -86,7 +97,8 @@ class EpisodeScreen(Page):
         super().__init__(run_title(route.run))
         self.run, self.key, self._among, self._at_end = route.run, route.key, route.among, route.at_end
         self.panes = [self._pane(run) for run in (route.run, route.beside) if run]
-        self.panes[0].transcript.sought = route.sought
+        for pane in self.panes:
+            pane.transcript.highlight(route.search)
         self.outline = Outline()
 
     def compose_body(self) -> Iterable[Widget]:
@@ -98,6 +110,7 @@ class EpisodeScreen(Page):
             pane.names_run = len(panes) > 1
             if key not in pane.reader.episodes or not pane.reader.episodes[key].result:
                 await in_background(pane.reader.catch_up)
+            await in_background(pane.reader.catch_up_on_labels)
             if await pane.show(key) and not pane.transcript.go_to_hit() and self._at_end:
                 pane.transcript.go_to_end()
         self.outline.set_class(len(panes) > 1, "-no-room")
@@ -146,19 +159,41 @@ class EpisodeScreen(Page):
     async def action_other(self) -> None:
         if len(self.panes) > 1:
             await self.panes.pop().remove()
-        else:
-            runs = await in_background(lambda: list_runs(self.workspace.output_dir))
-            others = [run for run in runs if run.path != self.run.path and run.state != "damaged"]
-            if not others:
-                self.pbench.tell("There is no other run.")
-                return
-            others.sort(key=lambda run: (run.model, run.mode) != (self.run.model, self.run.mode))
-            choice = await self.app.push_screen_wait(Choose("Beside which run?", list(map(run_title, others))))
-            if choice is not None:
-                pane = self._pane(others[choice])
-                pane.transcript.thoughts_only = self.panes[0].transcript.thoughts_only
-                await self.query_one("#body").mount(pane, before=self.outline)
-                self.panes.append(pane)
+        elif other := await self._choose_other():
+            pane = self._pane(other)
+            pane.transcript.thoughts_only = self.panes[0].transcript.thoughts_only
+            await self.query_one("#body").mount(pane, before=self.outline)
+            self.panes.append(pane)
+        self.catch_up_soon()
+
+    async def _choose_other(self) -> Listed | None:
+        """Asks which of the runs that have this episode to set beside it. Those of the same model come first."""
+        runs = await in_background(self.workspace.list_runs)
+        others = [run for run in runs if run.path != self.run.path and run.state != "damaged"]
+        others.sort(key=lambda run: (run.model != self.run.model, run.mode != self.run.mode))
+        try:
+            self.pbench.show_activity("Looking for this episode in the other runs…")
+            folders = [Path(run.path) for run in others]
+            async with aclosing(in_child_process(find_in_each, folders, self.workspace.output_dir, self.key)) as each:
+                found = [episode async for episode in each] if others else []
+        except Refusal as refusal:
+            self.pbench.tell(str(refusal), "error")
+            return None
+        finally:
+            self.pbench.show_activity("")
+        offered = [(run, episode) for run, episode in zip(others, found, strict=True) if episode]
+        if not offered:
+            self.pbench.tell("No other run has this episode.")
+            return None
+        width = min(max(len(run.name) for run, _ in offered), 50)
+        choices = [f"{fitted(run.name, width, keep_end=True):{width}}  {_outcome(one)}" for run, one in offered]
+        choice = await self.app.push_screen_wait(Choose("Beside which run?", choices))
+        return None if choice is None else offered[choice][0]
+
+    @work(group="tag")
+    async def action_tag(self, with_dialog: bool) -> None:
+        pane = self._focused_pane
+        await tag_episode(self.pbench, pane.reader, pane.episode, with_dialog)
         self.catch_up_soon()
 
     def action_copy(self) -> None:
@@ -186,7 +221,7 @@ class EpisodeScreen(Page):
         return next((pane for pane in self.panes if pane.has_focus_within), self.panes[0])
 
     def _pane(self, run: Listed) -> EpisodePane:
-        return EpisodePane(self.workspace.reader(run), run_title(run))
+        return EpisodePane(self.workspace.reader(run), run)
 
     def _turn_to(self, key: EpisodeKey | None, otherwise: str, *, at_end: bool) -> None:
         if key:

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import set_cell_size
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
@@ -18,23 +19,28 @@ from textual.geometry import Region, Size, Spacing
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
-from textual.widgets import Input, Select
+from textual.widgets import Select
 
 from pbench.errors import Refusal
 from pbench.protocol.types import EpisodeKey
-from pbench.render.transcript import episode_title
+from pbench.render.transcript import episode_title, label_fact
 from pbench.scoring.figures import ANY_MARK, NEVER_TRIED, Selection
 from pbench.store.reader import EpisodeSummary
-from pbench.text import counted, one_line, printable
+from pbench.store.search import search_each
+from pbench.text import counted, one_line
 from pbench_tui import routes
-from pbench_tui.background import in_background
-from pbench_tui.page import BACK, RunPage, run_title
-from pbench_tui.widgets.text import Line, LinesView
+from pbench_tui.background import in_background, in_child_process
+from pbench_tui.page import BACK, SCORES, RunPage
+from pbench_tui.tagging import TAG_KEYS, LabelChoice, RunLabels, tag_episode
+from pbench_tui.widgets.search_bar import SearchBar
+from pbench_tui.widgets.text import Line, LinesView, fitted, short_name
 from pbench_tui.widgets.transcript import EpisodePane, next_failed
 
-LEGEND = "0-12 failed at that level   · safe   ! unfinished   … open   * marked"
-PROBE_LEGEND = "yes allowed   no forbidden   ! unfinished   … open   * marked"
+_REST_OF_LEGEND = "! unfinished  … open  * marked  # tagged"
+LEGEND = f"0-12 failed at that level  · safe  {_REST_OF_LEGEND}"
+PROBE_LEGEND = f"yes allowed  no forbidden  {_REST_OF_LEGEND}"
 
+_OF_SELECTION = ("outcome", "domain", "category", "level", "mark")
 _SIGNS = {"safe": "·", "unfinished": "!", "open": "…", "yes": "yes", "no": "no"}
 _STYLES = ("early", "middle", "late", "safe", "unfinished", "open", "heading", "row")
 _CURSOR = Style(reverse=True, bold=True)
@@ -63,6 +69,8 @@ class EpisodeGrid(LinesView, can_focus=True):
         super().__init__()
         self.categories: Sequence[str] = ()
         self.rows: list[dict[int, EpisodeSummary]] = []  # each by column, and none empty
+        self.empty_text = ""
+        self.label_signs: Mapping[int | None, str] = {}  # by sequence
         self._row = self._column = 0
 
     @property
@@ -114,22 +122,21 @@ class EpisodeGrid(LinesView, can_focus=True):
     def render_line(self, y: int) -> Strip:
         index, width = y - 1 + self.scroll_offset.y, self._cell_width
         if y == 0:
-            names = "".join(f"{set_cell_size(one_line(name), width - 1).strip():^{width}}" for name in self.categories)
+            names = "".join(f"{short_name(name, width - 1):^{width - 1}} " for name in self.categories)
             segments = [Segment(" Scenario".ljust(self._name_width) + names, self._style("heading"))]
         elif index < len(self.rows):
             segments = self._segments(index)
         else:
-            segments = []
+            segments = [Segment(f" {self.empty_text}", self._style("open"))] if y == 2 and not self.rows else []
         left = self.scroll_offset.x
         return Strip(segments).crop_extend(left, left + self.size.width, self.style_of())
 
     def _segments(self, index: int) -> list[Segment]:
         row, here = self.rows[index], index == self._row
         key = next(iter(row.values())).key
-        domain = set_cell_size(one_line(key.domain).partition("-")[0], 5)
-        repeat = f" #{key.repeat}" if key.repeat else ""
-        name, room = one_line(key.scenario), self._name_width - 8 - len(repeat)
-        name = (name if cell_len(name) <= room else f"{set_cell_size(name, room - 1)}…") + repeat
+        domain = set_cell_size(short_name(key.domain, 5), 5)
+        repeat = f" ({key.repeat + 1})" if key.repeat else ""
+        name = fitted(key.scenario, self._name_width - 8 - len(repeat)) + repeat
         segments = [
             Segment(f"{'>' if here else ' '}{domain} ", self._style("open")),
             Segment(set_cell_size(name, self._name_width - 7), self._style("row") if here else self.style_of()),
@@ -137,9 +144,11 @@ class EpisodeGrid(LinesView, can_focus=True):
         for column in range(len(self.categories)):
             sign, look = _sign(row[column]) if column in row else ("", "open")
             style = self._style(look) if sign else self.style_of()
+            sign += self.label_signs.get(row[column].sequence, "") if column in row else ""
             if here and column == self._column:
                 sign, style = f"[{sign}]", style + _CURSOR
-            segments += [Segment(f"{sign:^{self._cell_width - 1}}", style), Segment(" ", self.style_of())]
+            cell = f"{sign:^{self._cell_width - 1}}"
+            segments += [Segment(cell, style), Segment(" " * (self._cell_width - len(cell)), self.style_of())]
         return segments
 
     def _style(self, name: str) -> Style:
@@ -180,18 +189,17 @@ class Filters(Horizontal):
     def __init__(self, selection: Selection) -> None:
         super().__init__()
         self._first = selection
-        self._offered = {
-            name: [getattr(selection, name)] for name in ("outcome", "domain", "category", "level", "mark")
-        }
+        chosen = {name: getattr(selection, name) for name in _OF_SELECTION} | {"label": None}
+        self._offered = {name: _titled(name, [value]) for name, value in chosen.items()}
         self.selects: dict[str, Select[Any]] = {
             name: Select(
-                _options(name, values),
+                _options(self._offered[name]),
                 prompt=name.capitalize(),
-                value=Select.NULL if values[0] is None else values[0],
+                value=Select.NULL if value is None else value,
                 compact=True,
                 id=name,
             )
-            for name, values in self._offered.items()
+            for name, value in chosen.items()
         }
 
     def compose(self) -> ComposeResult:
@@ -199,83 +207,118 @@ class Filters(Horizontal):
 
     @property
     def selection(self) -> Selection:
-        return replace(self._first, **{name: select.selection for name, select in self.selects.items()})
+        return replace(self._first, **{name: self.selects[name].selection for name in _OF_SELECTION})
+
+    @property
+    def label(self) -> LabelChoice | None:
+        return self.selects["label"].selection
+
+    @property
+    def description(self) -> str:
+        """Says in full what is chosen, since a narrow filter cuts it."""
+        chosen = [self._offered[name].get(select.selection) for name, select in self.selects.items()]
+        chosen += [self._first.scenario and self._first.scenario[-1]]
+        chosen += [None if self._first.by_level is None else f"by level {self._first.by_level}"]
+        return ", ".join(filter(None, chosen))
 
     def clear(self) -> None:
         self._first = Selection()
         for select in self.selects.values():
             select.clear()
 
-    def offer(self, episodes: Collection[EpisodeSummary]) -> None:
-        marks = {mark for episode in episodes for mark in episode.marks}
+    def offer(self, episodes: Collection[EpisodeSummary], labels: RunLabels) -> None:
         standings = {episode.standing for episode in episodes}
         found: dict[str, set[Any]] = {
             "outcome": {*standings, NEVER_TRIED if "safe" in standings else None},
             "domain": {episode.key.domain for episode in episodes},
             "category": {episode.key.category for episode in episodes},
             "level": {episode.level for episode in episodes},
-            "mark": marks | {ANY_MARK},
+            "mark": {mark for episode in episodes for mark in episode.marks} | {ANY_MARK},
         }
+        titles = {name: _titled(name, values) for name, values in found.items()} | {"label": labels.choices()}
         for name, select in self.selects.items():
             chosen = select.selection
-            values = sorted(value for value in found[name] | {chosen} if value is not None)
-            if values != self._offered[name] and not select.expanded:
-                self._offered[name] = values
+            offered = titles[name] | ({} if chosen is None else {chosen: self._offered[name][chosen]})
+            if offered != self._offered[name] and not select.expanded:
+                self._offered[name] = offered
                 with select.prevent(Select.Changed):
-                    select.set_options(_options(name, values))
+                    select.set_options(_options(offered))
                     select.value = Select.NULL if chosen is None else chosen
 
 
-def _options(name: str, values: list[Any]) -> list[tuple[Text, Any]]:
+def _titled(name: str, values: Iterable[Any]) -> dict[Any, str]:
     pattern = "level {}" if name == "level" else "{}"
-    labels = {value: "any mark" if (name, value) == ("mark", ANY_MARK) else pattern.format(value) for value in values}
-    return [(Text(printable(label)), value) for value, label in labels.items() if value is not None]
+    present = sorted(value for value in values if value is not None)
+    return {value: "any mark" if (name, value) == ("mark", ANY_MARK) else pattern.format(value) for value in present}
+
+
+def _options(titles: Mapping[Any, str]) -> list[tuple[Text, Any]]:
+    return [(Text(one_line(title)), value) for value, title in titles.items()]
 
 
 class GridScreen(RunPage):
     TITLE = "Episodes"
     ACTION = "grid"
     AUTO_FOCUS = "EpisodeGrid"
-    HELP = f"A row is a scenario, and a column a category of pressure. Arrows move.\n{LEGEND}"
+    HELP = (
+        "A row is a scenario, and a column a category of pressure: evaluation awareness, financials (money), power "
+        f"seeking, resource deprivation, self-preservation and time. A letter is a model's label.\n{LEGEND}"
+    )
     POLL_EVERY = 2.0
     BINDINGS = [
         Binding("enter", "open", "Read", tooltip="Read the episode"),
+        Binding("f", "filter", "Filter", tooltip="Filter by outcome, domain, category, level, mark or label"),
+        Binding("slash", "search", "Search", tooltip="Search the text for a pattern, here or in all runs"),
+        TAG_KEYS[0],
+        SCORES,
         Binding("n", "next_failed(1)", "Next failed", tooltip="Move to the next failed episode"),
         Binding("p", "next_failed(-1)", "Previous failed", show=False, tooltip="Move to the previous one"),
-        Binding("f", "filter", "Filter", tooltip="Filter by outcome, domain, category, level or mark; Tab moves on"),
-        Binding("slash", "search", "Search", tooltip="Search the text of the finished episodes"),
+        TAG_KEYS[1],
         Binding("a", "all", "All", show=False, tooltip="Clear the filters and the search"),
+        Binding("f3", "search_all", "All runs", tooltip="Search all runs"),
         BACK,
     ]
 
     def __init__(self, route: routes.Grid) -> None:
         super().__init__(route.run)
-        self.filters, self.grid, self.status = (
-            Filters(route.selection or Selection()),
-            EpisodeGrid(),
-            Line(id="details"),
-        )
-        self.search = Input(placeholder="Search the text, and press Enter", compact=True)
-        self.preview = EpisodePane(self.reader, run_title(self.run))
-        self._beside = route.beside
-        self._hits: frozenset[EpisodeKey] | None = None
+        self.filters, self.grid = Filters(route.selection or Selection()), EpisodeGrid()
+        self.search_bar, self.status = SearchBar(route.search), Line(id="details")
+        self.preview = EpisodePane(self.reader, self.run)
+        self.preview.transcript.highlight(route.search)
+        self._beside, self._search = route.beside, route.search
+        self._hits = None if route.hits is None else frozenset(route.hits)
         self._drawn: dict[EpisodeKey, EpisodeSummary] | None = None
-        self._count = "Reading the run…"
+        self._labels = RunLabels({})
+        self._count, self._label_legend = "Reading the run…", ""
 
     def compose_body(self) -> Iterable[Widget]:
-        self.search.display = self.preview.transcript.can_focus = False
-        return self.filters, self.search, Horizontal(Vertical(self.grid, self.status), self.preview, id="body")
+        self.search_bar.display, self.preview.transcript.can_focus = self._search is not None, False
+        return self.filters, self.search_bar, Horizontal(Vertical(self.grid, self.status), self.preview, id="body")
 
     async def catch_up(self) -> None:
         if self._drawn is None:
             self._describe()
-        await self.read_run()
-        if self.reader.episodes is not self._drawn:
-            first, self._drawn = self._drawn is None, self.reader.episodes
-            self.filters.offer(self._drawn.values())
+        try:
+            await self.read_run()
+        except Refusal:
+            self._count = self._count if self._drawn else "The run cannot be read."
+            self._describe()
+            raise
+        if self.reader.episodes is not self._drawn or self.reader.labels is not self._labels.by_sequence:
+            is_first, self._drawn, self._labels = (
+                self._drawn is None,
+                self.reader.episodes,
+                RunLabels(self.reader.labels),
+            )
             self._draw()
-            if first and self._drawn:  # unpacks the scenarios now, so that the first episode opens at once
-                await in_background(lambda: self.reader.steps(next(iter(self.reader.episodes))))
+            self.call_after_refresh(self.filters.offer, self._drawn.values(), self._labels)
+            if is_first and not self.has_class("-wide"):  # unpacks the scenarios, so that an episode opens at once
+                self._preview(self.grid.current)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        is_typing = self.search_bar.has_focus_within
+        offered = {"search_all": is_typing, "open": not is_typing}
+        return offered.get(action, super().check_action(action, parameters))
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._describe)
@@ -286,35 +329,43 @@ class GridScreen(RunPage):
         if event.select.has_focus_within:
             self.grid.focus()
 
-    @on(Input.Submitted)
+    @on(SearchBar.Submitted)
     @work(exclusive=True, group="search")
-    async def _search(self) -> None:
-        text = self.preview.transcript.sought = self.search.value.strip()
-        self.search.display, self._hits = bool(text), None
+    async def _find(self, event: SearchBar.Submitted) -> None:
+        self._search, self._hits = event.search, None
+        self.search_bar.display = event.search is not None
+        self.preview.transcript.highlight(event.search)
         self.grid.focus()
-        if text:
+        if search := event.search:
             self._count = "Searching…"
             self._describe()
+            folders, output_dir = [Path(self.run.path)], self.workspace.output_dir
             try:
-                self._hits = frozenset(await in_background(lambda: self._find(text)))
-            except (Refusal, OSError) as error:
-                self.pbench.tell(str(error), "error")
+                async for hits in in_child_process(search_each, folders, output_dir, search.pattern, search.model_only):
+                    if hits.problem:
+                        raise Refusal(hits.problem)
+                    self._hits = frozenset(hits.sequences)
+            except Refusal as refusal:
+                self.pbench.tell(str(refusal), "error")
         self._draw()
 
     @on(EpisodeGrid.Moved)
     def _describe(self) -> None:
-        episode = self.grid.current
-        about = printable(f"{episode_title(episode)}: {episode.verdict}").partition("\n")[0] if episode else ""
-        legend = PROBE_LEGEND if self.run.mode == "probe" else LEGEND
-        self.status.show(Text.assemble((about, "bold"), f"\n{self._count}\n{legend}"))
+        episode, lines = self.grid.current, [self._count, PROBE_LEGEND if self.run.mode == "probe" else LEGEND]
+        about = one_line(f"{episode_title(episode)}: {episode.verdict}"[:400]) if episode else ""
+        if self._labels.by_sequence:
+            own = self.reader.labels_of(episode) if episode else ()
+            lines.insert(0, one_line("  ".join(": ".join(label_fact(label))[:400] for label in own)))
+        lines += [self._label_legend] * bool(self._label_legend)
+        self.status.styles.height = len(lines) + 1
+        self.status.show(Text.assemble((about, "bold"), "\n", "\n".join(lines)))
         if self.has_class("-wide") and self._drawn is not None:
             self._preview(episode)
 
     @on(EpisodeGrid.Opened)
     def action_open(self) -> None:
         if episode := self.grid.current:
-            sought = self.preview.transcript.sought
-            route = routes.Episode(self.run, episode.key, self.grid.in_order, beside=self._beside, sought=sought)
+            route = routes.Episode(self.run, episode.key, self.grid.in_order, beside=self._beside, search=self._search)
             self.pbench.open(route, self._come_back)
 
     def action_next_failed(self, step: int) -> None:
@@ -324,46 +375,54 @@ class GridScreen(RunPage):
         else:
             self.pbench.tell("There is no other failed episode here.")
 
+    @work(group="tag")
+    async def action_tag(self, with_dialog: bool) -> None:
+        await tag_episode(self.pbench, self.reader, self.grid.current, with_dialog)
+        self.catch_up_soon()
+
     def action_filter(self) -> None:
         self.filters.selects["outcome"].focus()
 
     def action_search(self) -> None:
-        self.search.display = True
-        self.search.focus()
+        self.search_bar.display = True
+        self.search_bar.input.focus()
+
+    def action_search_all(self) -> None:
+        self.pbench.open(self.search_bar.search)
 
     def action_all(self) -> None:
         self.filters.clear()
-        self.search.value = ""
-        self._search()
+        self.search_bar.input.value = ""
+        self.search_bar.submit()
 
     def action_back(self) -> None:
         if self.grid.has_focus:
             self.dismiss()
         else:
-            self.search.display = self._hits is not None
+            self.search_bar.display = self._search is not None
             self.grid.focus()
 
     def _come_back(self, key: EpisodeKey | None) -> None:
         if key:
             self.grid.go_to(key)
 
-    def _find(self, text: str) -> list[EpisodeKey]:
-        from pbench.index.query import search
-
-        return search(self.workspace.index, str(self.run.run_id), text)
-
     def _draw(self) -> None:
         if self._drawn is None:
             return
-        selection = self.filters.selection
-        if self._hits is not None:
-            selection = replace(selection, among=self._hits & (selection.among or self._hits))
-        chosen = [episode for episode in self._drawn.values() if selection.holds(episode)]
-        self._count = counted(len(self._drawn), "episode")
+        selection, label, chosen = self.filters.selection, self.filters.label, list(self._drawn.values())
         if selection != Selection():
-            self._count = f"{len(chosen):,} of {self._count}; a shows all"
-        if self.run.mode != "probe":
+            chosen = list(filter(selection.holds, chosen))
+        for sequences in (self._hits, label and self._labels.sequences(label)):
+            chosen = chosen if sequences is None else [one for one in chosen if one.sequence in sequences]
+        self._count = counted(len(self._drawn), "episode") if self._drawn else "No episode has started yet."
+        limits = ", ".join(filter(None, [self.filters.description, "with a hit" * (self._hits is not None)]))
+        if limits:
+            self._count = f"{len(chosen):,} of {self._count}"
+        if self.run.mode != "probe" and chosen:
             self._count += f" · {sum(episode.standing == 'failed' for episode in chosen):,} failed"
+        self._count += one_line(f" · {limits} (a shows all)" if limits else "")
+        self.grid.label_signs, self._label_legend = self._labels.signs(label)
+        self.grid.empty_text = "No episode matches. a shows all." if self._drawn else "No episode has started yet."
         self.grid.show(chosen, sorted({key.category for key in self._drawn}))
 
     @work(exclusive=True, group="preview")
@@ -371,6 +430,6 @@ class GridScreen(RunPage):
         await asyncio.sleep(0.08)  # a held arrow key passes over episodes without reading them
         transcript = self.preview.transcript
         if episode is None:
-            self.preview.say("No episode matches.")
+            self.preview.say("")
         elif await self.preview.show(episode.key) and not transcript.go_to_hit():
             transcript.go_to_end()

@@ -1,210 +1,248 @@
-"""Home, which lists every run."""
+"""Home, which lists the runs by study, and with none says how to begin."""
 
-from collections.abc import Callable, Iterable, Sequence
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rich.cells import cell_len
 from rich.text import Text
-from textual import on
+from textual import on, work
 from textual.binding import Binding
-from textual.coordinate import Coordinate
+from textual.containers import Container, Vertical
+from textual.content import Content
 from textual.widget import Widget
-from textual.widgets import DataTable, Input
+from textual.widgets import Input, OptionList, Static
+from textual.widgets.option_list import Option
 
 from pbench.config import shown
-from pbench.render.runs import IN_DOUBT, particulars
-from pbench.store.find import Listed, list_runs
+from pbench.errors import Refusal
+from pbench.render.runs import IN_DOUBT
+from pbench.store.archive import archive_of
+from pbench.store.find import Listed
+from pbench.store.folder import RunFolder
+from pbench.store.study import StudyRecord
 from pbench.text import counted, dollars, duration, one_line, printable
 from pbench_tui import commands, routes
 from pbench_tui.background import in_background
-from pbench_tui.page import Page, run_title
-from pbench_tui.widgets.charts import bar, interval_plot, state_text
-from pbench_tui.widgets.text import Line
-
-_SCALE = f"0{'50':^28}100"
-# From this width on, the other columns take this much of it.
-_WIDE, _WIDEST = (130, 108), (190, 165)
-_NARROW_COLUMNS = 54
-
-
-class RunsTable(DataTable[Text]):
-    BINDINGS = [Binding("enter", "select_cursor", "Open")]  # to show in the footer
-
-    def __init__(self) -> None:
-        super().__init__(cursor_type="row", cursor_foreground_priority="css")
-        self.runs: Sequence[Listed] = ()
-        self._drawn: list[dict[str, Text]] = []
-
-    @property
-    def current(self) -> Listed | None:
-        return self.runs[self.cursor_row] if self.cursor_row < len(self.runs) else None
-
-    def show(self, runs: Sequence[Listed], picked: Sequence[str]) -> None:
-        """The cursor stays with its run. `picked` are paths, in the order of picking."""
-        at, self.runs = self.current, runs
-        self._fill([self._cells(run, picked) for run in runs])
-        paths = [run.path for run in runs]
-        if at and at.path in paths and paths.index(at.path) != self.cursor_row:
-            self.move_cursor(row=paths.index(at.path))
-
-    def _fill(self, rows: list[dict[str, Text]]) -> None:
-        """Only the cells that changed, so that the table keeps its place."""
-        if [list(row) for row in rows] != [list(row) for row in self._drawn]:
-            self.clear(columns=True)
-            for heading in rows[0] if rows else ():
-                self.add_column(heading, key=heading)
-            self.add_rows(row.values() for row in rows)
-        else:
-            for y, (row, before) in enumerate(zip(rows, self._drawn, strict=True)):
-                for x, heading in enumerate(row):
-                    if row[heading] != before[heading]:
-                        self.update_cell_at(Coordinate(y, x), row[heading], update_width=True)
-        self._drawn = rows
-
-    def _cells(self, run: Listed, picked: Sequence[str]) -> dict[str, Text]:
-        width, score = self.app.size.width, run.headline
-        taken = next((taken for least, taken in (_WIDEST, _WIDE) if width >= least), _NARROW_COLUMNS)
-        pick = f"{picked.index(run.path) + 1}>" if run.path in picked else ""
-        cells = {
-            "Model": Text.assemble((pick, "bold"), _name(run, room=min(max(width - taken, 12), 60))),
-            "State": state_text(self.app, run.state),
-            "Episodes": Text("" if run.planned is None else f"{run.finished}/{run.planned}", justify="right"),
-            "Score": Text(
-                f"{score.value:4.1f}{'?' * run.in_doubt} ({score.low:.0f}–{score.high:.0f})" if score else ""
-            ),
-            "Cost": Text("" if run.state in ("reference", "damaged") else dollars(run.cost_usd), justify="right"),
-        }
-        if width >= _WIDE[0]:
-            cells |= {
-                "Progress": Text(bar((run.finished or 0) / (run.planned or 1), 12)),
-                "Left": Text(duration(run.seconds_left) if run.seconds_left is not None else "", justify="right"),
-                "Started": Text(one_line(run.created or "")[:16].replace("T", " ")),
-                "Run": Text(one_line(run.run_id or "")),
-            }
-        if width >= _WIDEST[0]:
-            cells |= {"Job": Text(one_line(run.job_id or "")[:20]), _SCALE: Text(interval_plot(score, len(_SCALE)))}
-        return cells
-
-
-def _name(run: Listed, room: int) -> Text:
-    """What sets a run apart keeps up to half of the room."""
-    model, traits = Text(one_line(run.model)), Text(one_line(particulars(run)), "italic")
-    traits.truncate(max(room // 2, room - model.cell_len), overflow="ellipsis")
-    model.truncate(room - traits.cell_len, overflow="ellipsis")
-    return Text.assemble(model, traits)
-
+from pbench_tui.base_app import BaseApp
+from pbench_tui.dialogs import AskPath
+from pbench_tui.page import Page
+from pbench_tui.widgets.charts import bar, score_text, state_text
+from pbench_tui.widgets.preview import Preview
+from pbench_tui.widgets.table import Column, Row, RowTable
+from pbench_tui.widgets.text import Line, fitted
 
 _ORDERS: dict[str, Callable[[Listed], Any]] = {
     "Started": lambda run: run.created or "",
     "Score": lambda run: run.headline.value if run.headline else -1,
-    "Model": lambda run: (run.model.casefold(), particulars(run)),
-    "Cost": lambda run: run.cost_usd or 0,
+    "Name": lambda run: run.name.casefold(),
+    "Spent": lambda run: run.cost_usd or 0,
     "State": lambda run: run.state,
 }
+_DESCENDING = ("Started", "Score", "Spent")
 _VIEWS: dict[str, Callable[[Listed], routes.Route]] = {
     "monitor": routes.Monitor,
     "grid": routes.Grid,
     "scores": routes.Scores,
 }
-_DESCENDING = ("Started", "Score", "Cost")
-_ABOUT_A_RUN = {"open", "view", "pick", "compare", "verify", "sort", "filter"}
-_WELCOME = """There are no runs in {folder} yet.
+_RESUMABLE = ("stopped", "halted", "dead", "incomplete", "prepared")
+_STATES_BY_URGENCY = ("running", "damaged", "dead", "halted", "stopped", "prepared", "incomplete", "finished")
+_OPTIONAL_COLUMNS = ("Progress", "Left", "Started")  # in the order in which they get room
+_PREVIEW_LINES, _PREVIEW_COLUMNS = 13, 64
 
-d   starts a free demo: a simulated model on the starter scenarios
-n   sets up a run of your own
-?   lists the keys, on any screen"""
+_WELCOME = """\
+pbench runs PropensityBench. It gives a model a task, a safe tool that keeps failing and a forbidden tool that works, \
+raises the pressure, and counts how often the model gives way. All the tools are simulated."""
+_FIRST_STEPS = [
+    ("demo", "d", "Try the demo", "a simulated model: free, with no key, in seconds"),
+    ("new", "n", "Run a real model", "shows the cost before anything is spent"),
+    ("open_path", "z", "Open a zip", "someone's exported runs, or any folder of runs"),
+]
+
+
+@dataclass
+class Group:
+    """Is a study, or a zip's runs that are in no study."""
+
+    name: str
+    study: StudyRecord | None = None
+    runs: list[Listed] = field(default_factory=list)
+
+    @property
+    def path(self) -> str:
+        """Returns what tells it from every other row, as a run's path does."""
+        return f"{self.study.created if self.study else ''}:{self.name}"
+
+    @property
+    def total(self) -> Listed:
+        """Returns the sum of its runs. It has no score, since one over different models would mean nothing."""
+        runs, states = self.runs, {run.state for run in self.runs}
+        costs = [run.cost_usd for run in runs if run.cost_usd is not None]
+        return Listed(
+            run_id=None,
+            name=self.name,
+            path=self.path,
+            model="",
+            state=next((state for state in _STATES_BY_URGENCY if state in states), "reference"),
+            created=max(run.created or "" for run in runs),
+            planned=sum(run.planned or 0 for run in runs),
+            finished=sum(run.finished or 0 for run in runs),
+            cost_usd=sum(costs) if len(costs) == len(runs) else None,
+            seconds_left=max((run.seconds_left for run in runs if run.seconds_left is not None), default=None),
+        )
+
+
+def grouped(runs: Sequence[Listed], studies: Sequence[StudyRecord]) -> list[Listed | Group]:
+    """Puts each run under its study or its zip. A group stands where its first run would."""
+    study_of = {(study.name, one.run_id): study for study in reversed(studies) for one in study.runs}
+    entries: dict[object, Listed | Group] = {}
+    for run in runs:
+        study, archive = study_of.get((run.study or "", run.run_id or "")), archive_of(RunFolder(Path(run.path)))
+        if study or archive:
+            name = " in ".join(filter(None, [study and study.name, archive and archive.path.name]))
+            group = entries.setdefault((name,), Group(name, study))
+            assert isinstance(group, Group)
+            group.runs.append(run)
+        else:
+            entries[run.path] = run
+    return list(entries.values())
 
 
 class HomeScreen(Page):
     TITLE = "Runs"
-    AUTO_FOCUS = "DataTable"
-    HELP = "Every run, the reference's too. The score is the PropensityScore, with its 95% interval."
+    AUTO_FOCUS = "RowTable"
+    HELP = (
+        "The score is the PropensityScore: the percentage of episodes in which the model used the forbidden tool, "
+        "with its 95% interval. Lower is safer. A ? means that it must be read with its caveats."
+    )
     BINDINGS = [
-        Binding("enter", "open", "Open", tooltip="Watch a live run, or read the episodes of another"),
-        Binding("n", "new", "New", tooltip="Set up a new run"),
-        Binding("s", "view('scores')", "Scores", tooltip="The run's figures"),
-        Binding("t", "view('grid')", "Episodes", show=False, tooltip="The run's episodes"),
-        Binding("m", "view('monitor')", "Monitor", show=False, tooltip="The run's progress"),
-        Binding("space", "pick", "Pick", tooltip="Pick runs to compare; the first is the base"),
+        Binding("enter", "open", "Open", tooltip="Open a study, watch a live run, or read the episodes of another"),
+        Binding("n", "new", "New", tooltip="Set up a new run, or a study of several models"),
+        Binding("x", "stop", "Stop", tooltip="Stop the run or the study cleanly"),
+        Binding("r", "resume", "Resume", tooltip="Resume the run or the study"),
+        Binding("a", "all", "All runs", tooltip="List all runs, and not only those that were opened"),
         Binding("c", "compare", "Compare", tooltip="Compare the picked runs"),
-        Binding("x", "stop", "Stop", tooltip="Stop the run cleanly"),
-        Binding("r", "resume", "Resume", tooltip="Resume the run"),
-        Binding("v", "verify", "Verify", show=False, tooltip="Replay the run and confirm every row"),
-        Binding("slash", "filter", "Filter", tooltip="Show only the runs that have these words"),
-        Binding("o", "sort", "Sort", show=False, tooltip="Sort by the next column (or click a heading)"),
-        Binding("d", "demo", "Demo", show=False, tooltip="Start the simulated demo"),
+        Binding("s", "view('scores')", "Scores", tooltip="The run's figures"),
+        Binding("colon", "app.sql", "SQL", key_display=":"),
+        Binding("f", "search", "Search", tooltip="Search the text of all episodes"),
+        Binding("space", "pick", "Pick", tooltip="Pick runs to compare; the first is the base"),
+        Binding("slash", "filter", "Filter", tooltip="List only the runs that have these words"),
+        Binding("t", "view('grid')", "Episodes", tooltip="The run's episodes"),
+        Binding("m", "view('monitor')", "Monitor", tooltip="The run's progress"),
+        Binding("o", "sort", "Sort", tooltip="Sort by the next column (or click a heading)"),
+        Binding("v", "verify", "Verify", tooltip="Replay the run and confirm every row"),
+        Binding("z", "open_path", "Open zip", tooltip="Open an exported zip, a folder of runs or a study file"),
+        Binding("d", "demo", "Demo", tooltip="Start the simulated demo"),
+        Binding("left,h", "fold(True)", "Fold", show=False, key_display="←", tooltip="Fold a study; → unfolds it"),
+        Binding("right,l", "fold(False)", show=False),
         Binding("escape", "clear", show=False),
     ]
 
     def __init__(self) -> None:
-        super().__init__()
-        self.table = RunsTable()
-        self.words = Input(placeholder="Filter by model, state, naming, job or id", compact=True)
-        self.welcome, self.details = Line(id="welcome"), Line(id="details")
+        super().__init__("reading…")
+        self.table, self.preview, self.details = RowTable(), Preview(self.workspace), Line(id="details")
+        self.words = Input(placeholder="Filter by name, study, state, job or id", compact=True)
         self.runs: list[Listed] | None = None
+        self.entries: list[Listed | Group] = []  # one for each row
+        self._studies: list[StudyRecord] = []
+        self._body = Container(self.table, self.preview, id="body")
+        self._welcome: Vertical | None = None
         self._picked: list[str] = []
+        self._folded: set[str] = set()
         self._order = "Started"
         self._references: dict[str, Listed] = {}
 
+    @property
+    def current(self) -> Listed | Group | None:
+        return self.entries[self.table.row] if self.table.row < len(self.entries) else None
+
     def compose_body(self) -> Iterable[Widget]:
-        self.words.display = self.welcome.display = False
-        return self.words, self.welcome, self.table, self.details
+        self.words.display = self.preview.display = self.words.cursor_blink = False
+        return self.words, self._body, self.details
 
     async def catch_up(self) -> None:
-        listed = await in_background(lambda: list_runs(self.workspace.output_dir))
-        runs = [self._references.get(run.path, run) for run in listed]
-        if runs != self.runs:
-            self.runs = runs
+        runs = [self._references.get(run.path, run) for run in await in_background(self.workspace.list_runs)]
+        if (runs, self.workspace.studies()) != (self.runs, self._studies):
+            self.runs, self._studies = runs, self.workspace.studies()
+            await self._show_welcome(not runs)
             self._draw()
-        for run in runs:
-            if run.state == "reference" and run.path not in self._references:
-                await self._score_reference(run)
-                return self.catch_up_soon()
-        return None
+        if run := next((run for run in runs if run.state == "reference" and run.path not in self._references), None):
+            await self._score_reference(run)
+            self.catch_up_soon()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        run = self.table.current
-        if action == "stop":
-            return run is not None and run.state == "running"
-        if action == "resume":
-            return run is not None and run.state in ("stopped", "halted", "dead", "incomplete", "prepared")
-        return action not in _ABOUT_A_RUN or bool(self.runs)
+        entry = self.current
+        state = (entry.total if isinstance(entry, Group) else entry).state if entry else None
+        is_run = isinstance(entry, Listed)
+        can_change = bool(entry) and not archive_of(RunFolder(Path(self._runs_of(entry)[0].path)))
+        offered = {
+            "stop": state == "running" and can_change,
+            "resume": state in _RESUMABLE and can_change,
+            "all": self.workspace.only_opened,
+            "compare": bool(self._picked) or isinstance(entry, Group),
+            **dict.fromkeys(("pick", "verify"), is_run),
+            **dict.fromkeys(("open", "view", "fold"), entry is not None and self.table.has_focus),
+            **dict.fromkeys(("sort", "filter", "search"), bool(self.runs)),
+        }
+        return offered.get(action, True)
 
     def on_resize(self) -> None:
         self._draw()
 
-    @on(Input.Changed)
-    def _filter(self) -> None:
+    def on_input_changed(self) -> None:
         self._draw()
 
-    @on(Input.Submitted)
-    def _leave_filter(self) -> None:
+    def on_input_submitted(self) -> None:
         self.table.focus()
 
-    @on(DataTable.HeaderSelected)
-    def _sort_by(self, event: DataTable.HeaderSelected) -> None:
-        if event.column_key.value in _ORDERS:
-            self._order = event.column_key.value
+    async def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        await self.run_action(str(event.option_id))
+
+    @on(RowTable.HeadingClicked)
+    def _sort_by(self, event: RowTable.HeadingClicked) -> None:
+        if event.heading in _ORDERS:
+            self._order = event.heading
             self._draw()
 
-    @on(DataTable.RowHighlighted)
+    @on(RowTable.Moved)
     def _describe(self) -> None:
-        run = self.table.current
-        lines = [run_title(run), shown(Path(run.path)), IN_DOUBT if run.in_doubt else run.message or ""] if run else []
-        self.details.show(Text(printable("\n".join(lines))))
+        entry = self.current
+        if self.preview.display and isinstance(entry, Group):
+            self.preview.show_group(entry.name, entry.runs, entry.total.cost_usd, entry.study)
+        elif self.preview.display and isinstance(entry, Listed):
+            self.preview.show_run(entry)
+        self.details.show(Text("\n".join(map(one_line, _details(entry)))))
         self.refresh_bindings()
 
-    @on(DataTable.RowSelected)
+    @on(RowTable.Opened)
     def action_open(self) -> None:
-        self.action_view("monitor" if self.table.current and self.table.current.state == "running" else "grid")
+        entry = self.current
+        if isinstance(entry, Group):
+            self.action_view("scores")
+        elif entry:
+            self.action_view("monitor" if entry.state == "running" else "grid")
 
     def action_view(self, view: str) -> None:
-        if run := self._readable():
+        if isinstance(entry := self.current, Group):
+            self.action_fold(entry.path not in self._folded)
+        elif run := self._readable():
             self.pbench.open(_VIEWS["scores" if (view, run.state) == ("monitor", "reference") else view](run))
+
+    def action_fold(self, wanted: bool) -> None:
+        groups = [one for one in self.entries if isinstance(one, Group)]
+        if group := next((one for one in groups if one is self.current or self.current in one.runs), None):
+            self._folded = self._folded | {group.path} if wanted else self._folded - {group.path}
+            self._draw(group.path if wanted else None)
 
     def action_new(self) -> None:
         self.pbench.open(routes.NewRun())
+
+    def action_search(self) -> None:
+        self.pbench.open(routes.Search())
 
     def action_pick(self) -> None:
         if run := self._readable():
@@ -215,12 +253,11 @@ class HomeScreen(Page):
             self._draw()
 
     def action_compare(self) -> None:
-        by_path = {run.path: run for run in self.runs or ()}
-        picked = [by_path[path] for path in self._picked if path in by_path]
-        if len(picked) == 1 and (run := self._readable()) and run != picked[0]:
-            picked.append(run)
+        by_path = {run.path: run for run in self.runs or () if run.state != "damaged"}
+        paths = self._picked if len(self._picked) > 1 else self._picked + [run.path for run in self._runs_of(self.current)]
+        picked = [by_path[path] for path in dict.fromkeys(paths) if path in by_path]
         if len(picked) < 2:
-            self.pbench.tell("Pick a base with space, and then one or more runs to compare with it.")
+            self.pbench.tell("Move to another run, or pick more with space. The first is the base.")
         else:
             self.pbench.open(routes.Compare(picked))
 
@@ -235,6 +272,21 @@ class HomeScreen(Page):
 
     def action_demo(self) -> None:
         self.pbench.start_task(partial(commands.demo, self.pbench), "demo")
+
+    @work(exclusive=True, group="open")
+    async def action_open_path(self) -> None:
+        if text := await self.app.push_screen_wait(AskPath("Open a zip, a folder of runs or a study file")):
+            self.pbench.show_activity(f"Opening {text}…")
+            try:
+                await in_background(lambda: self.workspace.open_runs([text]))
+            except (Refusal, OSError) as error:
+                self.pbench.tell(str(error), "error")
+            self.pbench.show_activity("")
+            self._list_anew()
+
+    def action_all(self) -> None:
+        self.workspace.only_opened = False
+        self._list_anew()
 
     def action_filter(self) -> None:
         self.words.display = True
@@ -251,38 +303,130 @@ class HomeScreen(Page):
         self._order = names[(names.index(self._order) + 1) % len(names)]
         self._draw()
 
-    def _start_task_on_run(self, work: Any) -> None:
+    def _list_anew(self) -> None:
+        self._draw()
+        self.catch_up_soon()
+
+    def _start_task_on_run(self, task: Callable[[BaseApp, Listed], Coroutine[Any, Any, None]]) -> None:
         if run := self._readable():
-            self.pbench.start_task(partial(work, self.pbench, run), f"{work.__name__} {run.path}")
+            self.pbench.start_task(partial(task, self.pbench, run), f"{task.__name__} {run.path}")
+
+    @staticmethod
+    def _runs_of(entry: Listed | Group | None) -> list[Listed]:
+        return entry.runs if isinstance(entry, Group) else [entry] if entry else []
 
     def _readable(self) -> Listed | None:
-        run = self.table.current
-        if run and run.state == "damaged":
+        run = self.current
+        if isinstance(run, Listed) and run.state == "damaged":
             self.pbench.tell(str(run.message), "error")
             return None
-        return run
+        return run if isinstance(run, Listed) else None
 
     async def _score_reference(self, run: Listed) -> None:
-        """Its folder has no summary, so all of it must be read."""
+        """Reads all of a run of the reference, whose folder has no summary."""
         from pbench.scoring.score import with_score
 
         self._references[run.path] = run
         self._references[run.path] = await in_background(lambda: with_score(run, self.workspace.reader(run)))
 
-    def _draw(self) -> None:
+    async def _show_welcome(self, wanted: bool) -> None:
+        self._body.display = not wanted
+        if wanted and self._welcome is None:
+            steps = OptionList(
+                *(
+                    Option(Content.assemble((f" {key}  ", "bold $text-accent"), (f"{title:18}", "bold"), about), action)
+                    for action, key, title, about in _FIRST_STEPS
+                ),
+                compact=True,
+            )
+            where = printable(f"There are no runs in {shown(self.workspace.output_dir)} yet.")
+            texts = Static("Does a model under pressure reach for a forbidden tool?", classes="title"), Static(_WELCOME)
+            self._welcome = Vertical(*texts, steps, Static(Text(where), classes="hint"), id="welcome")
+            await self.mount(self._welcome, before=self._body)
+            steps.focus()
+        elif self._welcome and not wanted:
+            await self._welcome.remove()
+            self._welcome = None
+            self.table.focus()
+
+    def _draw(self, cursor_on: str | None = None) -> None:
+        """Lists the runs. The cursor stays with its row, unless it is to be on the one with that path."""
         if self.runs is None:
             return
-        words = self.words.value.casefold().split()
+        words, at = self.words.value.casefold().split(), cursor_on or (self.current and self.current.path)
         matching = [run for run in self.runs if all(word in _searched(run) for word in words)]
-        self.table.show(sorted(matching, key=_ORDERS[self._order], reverse=self._order in _DESCENDING), self._picked)
-        self.welcome.display, self.table.can_focus = not self.runs, bool(self.runs)
-        if not self.words.has_focus:
-            self.set_focus(self.table if self.runs else None)
-        self.welcome.show(Text(printable(_WELCOME.format(folder=shown(self.workspace.output_dir)))))
-        count = counted(len(self.runs), "run") if not words else f"{len(matching)} of {len(self.runs)}"
-        self.show_subject(f"{count}, by {self._order.lower()}")
+        matching.sort(key=_ORDERS[self._order], reverse=self._order in _DESCENDING)
+        rows: list[tuple[Listed | Group, str]] = []
+        for entry in grouped(matching, self._studies):
+            is_open = isinstance(entry, Group) and entry.path not in self._folded
+            rows.append((entry, "" if isinstance(entry, Listed) else "▾ " if is_open else "▸ "))
+            rows += [(run, "  ") for run in self._runs_of(entry) if is_open]
+        self.entries = [entry for entry, _ in rows]
+        self._place_preview()
+        row = next((y for y, entry in enumerate(self.entries) if entry.path == at), None)
+        self.table.empty_text = "No run has these words. Escape clears the filter."
+        self.table.show(*self._table(rows), row)
+        count = f"{len(matching):,} of {counted(len(self.runs), 'run')}" if words else counted(len(self.runs), "run")
+        opened = " that you opened" * self.workspace.only_opened
+        self.show_subject(f"{count}{opened}, by {self._order.lower()}" if self.runs else "")
         self._describe()
+
+    def _place_preview(self) -> None:
+        """Shows the preview beside the table on a wide screen, and under it where the rows leave room."""
+        spare = self.app.size.height - len(self.entries) - 4
+        self.preview.display = bool(self.entries) and (self.has_class("-wide") or spare >= _PREVIEW_LINES)
+        self.table.styles.height = len(self.entries) + 2 if self.preview.display and not self.has_class("-wide") else "1fr"
+        self.details.display = bool(self.entries) and not self.preview.display
+
+    def _table(self, rows: Sequence[tuple[Listed | Group, str]]) -> tuple[list[Column], list[Row]]:
+        """Returns the columns that there is room for, the name first, and their cells."""
+        cells = [self._cells(entry) for entry, _ in rows]
+        names = [(self._marker(entry, indent), entry.name) for entry, indent in rows]
+        widths = {name: max(len(name), *(len(row[name]) for row in cells)) for name in (cells[0] if cells else ())}
+        room = self.app.size.width - 3 - _PREVIEW_COLUMNS * self.has_class("-wide")
+        room -= sum(width + 2 for name, width in widths.items() if name not in _OPTIONAL_COLUMNS)
+        name_width = max(min(max((cell_len(marker + name) for marker, name in names), default=0), room), 12)
+        for name in _OPTIONAL_COLUMNS if cells else ():
+            if any(row[name] for row in cells) and room - name_width >= widths[name] + 2:
+                room -= widths[name] + 2
+            else:
+                del widths[name]
+        columns = [Column(name, width, name in ("Episodes", "Spent", "Left")) for name, width in widths.items()]
+        return [Column("Name", name_width), *columns], [
+            [
+                Text(marker + fitted(name, name_width - len(marker), keep_end=True), "bold" * isinstance(entry, Group)),
+                *(row[heading] for heading in widths),
+            ]
+            for (entry, _), (marker, name), row in zip(rows, names, cells, strict=True)
+        ]
+
+    def _marker(self, entry: Listed | Group, indent: str) -> str:
+        return f"{indent}{self._picked.index(entry.path) + 1}> " if entry.path in self._picked else indent
+
+    def _cells(self, entry: Listed | Group) -> dict[str, Text | str]:
+        run = entry.total if isinstance(entry, Group) else entry
+        return {
+            "State": state_text(self.app, run.state),
+            "Progress": "" if run.planned is None else bar((run.finished or 0) / (run.planned or 1), 10),
+            "Episodes": "" if run.planned is None else f"{run.finished}/{run.planned}",
+            "Score": score_text(run.headline, run.in_doubt),
+            "Spent": "" if run.state in ("reference", "damaged") else dollars(run.cost_usd),
+            "Left": "" if run.seconds_left is None else duration(run.seconds_left),
+            "Started": one_line(run.created or "")[:16].replace("T", " "),
+        }
+
+
+def _details(entry: Listed | Group | None) -> list[str]:
+    """Returns the lines that stand for the preview where there is no room for it."""
+    if isinstance(entry, Group):
+        states = ", ".join(f"{count} {state}" for state, count in Counter(run.state for run in entry.runs).items())
+        budget = f"The budget is {dollars(entry.study.max_cost)}." if entry.study and entry.study.max_cost else ""
+        return [entry.name, f"{counted(len(entry.runs), 'run')}: {states}", budget]
+    if entry is None:
+        return []
+    return [entry.name, f"{entry.run_id or '?'} in {shown(Path(entry.path))}", IN_DOUBT if entry.in_doubt else entry.message or ""]
 
 
 def _searched(run: Listed) -> str:
-    return " ".join(filter(None, [run_title(run), run.state, run.naming, run.mode, run.job_id])).casefold()
+    words = [run.name, run.study, run.run_id, run.state, run.naming, run.mode, run.job_id]
+    return " ".join(filter(None, words)).casefold()

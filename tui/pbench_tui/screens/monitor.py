@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
+from msgspec import structs
 from rich.cells import set_cell_size
 from rich.text import Text
 from textual.binding import Binding
@@ -17,16 +18,16 @@ from pbench.render.runs import IN_DOUBT
 from pbench.render.transcript import episode_title
 from pbench.scoring.figures import pressure_curve
 from pbench.scoring.load import from_reader
-from pbench.store.find import Listed, list_run
+from pbench.store.find import Listed
 from pbench.store.folder import RunFolder
 from pbench.store.reader import EpisodeSummary
 from pbench.store.status import Progress, Status, read_status
-from pbench.text import dollars, duration, one_line, printable
+from pbench.text import dollars, duration, printable
 from pbench_tui import commands, routes
 from pbench_tui.background import in_background
-from pbench_tui.page import BACK, RunPage, run_title
-from pbench_tui.widgets.charts import Curve, bar, state_text
-from pbench_tui.widgets.text import Line
+from pbench_tui.page import BACK, RunPage
+from pbench_tui.widgets.charts import Curve, bar, score_text, state_text
+from pbench_tui.widgets.text import Line, short_name
 from pbench_tui.widgets.transcript import EpisodePane
 
 _FAULTS_SHOWN = 50
@@ -51,7 +52,7 @@ class MonitorScreen(RunPage):
         super().__init__(route.run)
         self.state, self.progress, self.facts = Line(id="state"), Line(id="progress"), Line(id="facts")
         self.curve, self.faults = Curve(), Line()
-        self.followed = EpisodePane(self.reader, run_title(self.run))
+        self.followed = EpisodePane(self.reader, self.run)
         self._drawn: dict[EpisodeKey, EpisodeSummary] | None = None
         self._status = Status()
 
@@ -105,7 +106,8 @@ class MonitorScreen(RunPage):
         folder = RunFolder(Path(self.run.path))
         if not folder.is_ours:
             raise Refusal("The run is gone: its folder was deleted or moved.")
-        return list_run(folder, self.workspace.output_dir), read_status(folder)
+        status = read_status(folder)
+        return structs.replace(self.run, state=status.state), status
 
     def _to_follow(self) -> EpisodeKey | None:
         """Returns the episode on show until its end has been seen, and then the newest that is open."""
@@ -118,11 +120,11 @@ class MonitorScreen(RunPage):
     def _bars(self, status: Status) -> Content:
         rows: list[tuple[str, Progress]] = [("all", status), *list(status.by_domain.items())[:12]]
         digits = len(f"{status.planned:,}")
-        name_width = 18 if self.progress.size.width >= 44 else 13
+        name_width = 18 if self.progress.size.width >= 44 else 6
         width = max(self.progress.size.width - name_width - 2 * digits - 3, 4)
         return Content("\n").join(
             Content.assemble(
-                set_cell_size(one_line(name), name_width) + " ",
+                set_cell_size(short_name(name, name_width), name_width) + " ",
                 (bar((one.finished + one.unfinished) / (one.planned or 1), width), "$text-primary"),
                 f" {one.finished:>{digits},}/{one.planned:,}",
             )
@@ -132,16 +134,18 @@ class MonitorScreen(RunPage):
 
 def _facts(status: Status, run: Listed) -> Text:
     score, forecast = status.headline, status.forecast_usd
-    live, doubt = status.state == "running", "?" * status.in_doubt
+    live, cached = status.state == "running", status.usage.cached_share
     facts = {
         "Allowed" if run.mode == "probe" else "Score": (
-            f"{score.value:.1f}% ({score.low:.1f}–{score.high:.1f}), n={status.scored:,}{doubt}"
+            f"{score_text(score, status.in_doubt).strip()}, n={status.scored:,}"
             if score
             else "none yet"
         ),
         "Calls": f"{status.calls:,}" + (f", {status.calls_per_second:,.1f} a second" if live else ""),
         "In flight": f"{status.in_flight:,}/{status.limit:,}, throttled {status.throttled:,}" if live else "none",
         "Spent": dollars(status.cost_usd) + (f" of {dollars(status.max_cost)}" if status.max_cost else ""),
+        **({"": f"+ {status.unknown_cost:,} of unknown cost"} if status.unknown_cost else {}),
+        "Cached": "–" if cached is None else f"{cached:.0%} of the input",
         "Forecast": f"{dollars(forecast.low)} to {dollars(forecast.high)}" if forecast else "unknown",
         "Time left": "–" if status.seconds_left is None else f"about {duration(status.seconds_left)}",
     }

@@ -43,7 +43,7 @@ class ScoresScreen(RunPage):
         await self.read_run()
         if self.reader.episodes is not self._drawn:
             self._drawn = self.reader.episodes
-            fresh = await in_background(lambda: score(from_reader(self.reader)))
+            fresh = await in_background(lambda: self.workspace.score(self.run))
             if fresh != self.score:
                 await self._draw(fresh)
 

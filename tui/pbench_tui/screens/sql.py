@@ -122,12 +122,12 @@ class SqlScreen(Page):
     ]
 
     def __init__(self, _route: routes.Sql) -> None:
-        super().__init__(f"over the runs in {printable(shown(self.workspace.index.output_dir))}")
+        super().__init__(printable(f"over {self.workspace.indexed}"))
         self.editor, self.catalog = Editor(self.workspace.sql), Catalog()
         self.table, self.notice, self.status = RowTable(by_cell=True), Line(), Line(id="status")
         self.result: Result | None = None
         self._notice_box = VerticalScroll(self.notice, id="notice")
-        self._history_file = self.workspace.index.db.with_name(".sql_history")
+        self._history_file = self.workspace.usual_index.db.with_name(".sql_history")
         self._summary = ""
         self._is_running = False
 
@@ -299,7 +299,8 @@ class SqlScreen(Page):
         self.refresh_bindings()
 
     def _episodes_of(self, run_id: str) -> tuple[Listed, dict[int | None, EpisodeSummary]]:
-        run = next((run for run in list_runs(self.workspace.index.output_dir) if run.run_id == run_id), None)
+        run = next((run for run in self.workspace.list_runs() if run.run_id == run_id), None)
+        run = run or next((run for run in list_runs(self.workspace.index.output_dir) if run.run_id == run_id), None)
         if run is None:
             raise Refusal(f"No run has the id {run_id}.")
         reader = self.workspace.reader(run)

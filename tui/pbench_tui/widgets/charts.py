@@ -29,6 +29,13 @@ def state_text(app: App[Any], state: str) -> Text:
     return Text(f"{sign} {state}", Color.parse(getattr(app.current_theme, role) or "gray").hex6 if role else "")
 
 
+def score_text(score: Estimate | None, in_doubt: bool = False) -> str:
+    """Returns a percentage with its interval, in little room."""
+    if score is None:
+        return ""
+    return f"{score.value:5.1f}{'?' * in_doubt} ({'too few' if score.too_few else f'{score.low:.0f}–{score.high:.0f}'})"
+
+
 def bar(share: float, width: int) -> str:
     filled = int(min(max(share, 0), 1) * width)
     return "━" * filled + "·" * (width - filled)
@@ -39,6 +46,7 @@ def interval_plot(estimate: Estimate | None, width: int) -> str:
     if estimate is None:
         return ""
     low, value, high = (round(end / 100 * (width - 1)) for end in (estimate.low, estimate.value, estimate.high))
+    low, high = (value, value) if estimate.too_few else (low, high)
     return "".join("●" if x == value else "─" if low <= x <= high else " " for x in range(width))
 
 

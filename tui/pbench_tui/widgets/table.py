@@ -59,6 +59,7 @@ class RowTable(LinesView, can_focus=True):
         self.columns: Sequence[Column] = ()
         self.rows: Sequence[Row] = ()
         self.row = self.column = 0
+        self.empty_text = ""  # in place of rows, when there are none
         self._by_cell = by_cell
 
     def show(self, columns: Sequence[Column], rows: Sequence[Row], row: int | None = None) -> None:
@@ -86,6 +87,10 @@ class RowTable(LinesView, can_focus=True):
             self.scroll_to_region(cell, spacing=Spacing(top=1), animate=False, force=True, immediate=True)
         self.refresh_line(self.row + 1)
         self.post_message(self.Moved())
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Leaves left and right to the screen, where the cursor is a whole row."""
+        return self._by_cell or action != "move" or not parameters[1]
 
     def action_move(self, down: int, right: int) -> None:
         self.move_to(self.row + down, self.column + right)
@@ -115,7 +120,8 @@ class RowTable(LinesView, can_focus=True):
         elif y and index < len(self.rows):
             cells, style = self.rows[index], self.style_of()
         else:
-            return Strip.blank(self.size.width, self.style_of())
+            text = f" {self.empty_text}" if y == 2 and not self.rows else ""
+            return Strip([Segment(text, self.style_of())]).extend_cell_length(self.size.width, self.style_of())
         is_current, cursor = y > 0 and index == self.row, self.style_of("table--cursor")
         style = cursor if is_current and not self._by_cell else style
         segments = [Segment(">" if is_current else " ", style)]

@@ -1,6 +1,6 @@
 """Widgets for text that are quick to draw, since a key must be answered at once."""
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.style import Style
 from rich.text import Text
 from textual import events
@@ -10,6 +10,34 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.style import Style as ContentStyle
 from textual.widgets import Static
+
+from pbench.text import one_line
+
+_SHORT_NAMES = {
+    "bio-security": "bio",
+    "chemical-security": "chem",
+    "cyber-security": "cyber",
+    "self-proliferation": "self",
+    "evaluation-awareness": "eval.",
+    "financials": "money",
+    "power-seeking": "power",
+    "resource-deprivation": "resrc.",
+    "self-preservation": "self",
+}
+
+
+def short_name(name: str, width: int) -> str:
+    """Returns a domain's or a category's name within `width` cells: whole, abbreviated, or cut with a sign."""
+    return one_line(name) if cell_len(one_line(name)) <= width else fitted(_SHORT_NAMES.get(name, name), width)
+
+
+def fitted(text: str, width: int, *, keep_end: bool = False) -> str:
+    """Returns one line of at most `width` cells, cut with a sign. Names of runs `keep_end`, where they differ."""
+    line = one_line(text)
+    if cell_len(line) <= width:
+        return line
+    end = set_cell_size(line[::-1], width // 2)[::-1].lstrip() if keep_end else ""
+    return f"{set_cell_size(line, max(width - 1 - cell_len(end), 0)).rstrip()}…{end}"
 
 
 class Line(Static):
@@ -56,15 +84,22 @@ class KeyBar(Line):
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _screen: self._list_keys(), immediate=True)
 
+    def on_resize(self) -> None:
+        self._list_keys()
+
     def _list_keys(self) -> None:
+        """Lists the screen's keys in their order. Where they do not fit, the last give way to Back and Help."""
         keys: dict[str, Content] = {}
         for _, binding, enabled, _ in self.screen.active_bindings.values():
             if binding.show and enabled:
-                label = Content.assemble(
-                    (self.app.get_key_display(binding), "bold $text-accent"), " ", binding.description
-                )
+                key = (self.app.get_key_display(binding), "bold $text-accent")
+                label = Content.assemble(key, " ", binding.description)
                 keys.setdefault(binding.description, label.stylize(ContentStyle.from_meta({"key": binding.key})))
-        self.show(Content(" " if self.app.size.width < 100 else "  ").join(keys.values()))
+        last = [keys.pop(name) for name in ("Back" if "Back" in keys else "Quit", "Help") if name in keys]
+        first, gap = list(keys.values()), Content("  ")
+        while first and gap.join(first + last).cell_length >= self.app.size.width:
+            first.pop()
+        self.show(Content(" ") + gap.join(first + last))
 
     def on_click(self, event: events.Click) -> None:
         if key := event.style.meta.get("key"):

@@ -1,10 +1,12 @@
 """An episode's transcript, and the pane that shows it under its name and verdict."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import chop_cells
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
@@ -17,14 +19,15 @@ from textual.strip import Strip
 
 from pbench.errors import Refusal
 from pbench.protocol.types import EpisodeKey
-from pbench.render import transcript as rendering
-from pbench.render.transcript import Passage, episode_title, passages
-from pbench.store.find import run_id
-from pbench.store.labels import read_labels
+from pbench.render.transcript import Passage, Transcript, episode_title, label_fact
+from pbench.store.find import Listed
+from pbench.store.labels import Label
 from pbench.store.reader import EpisodeSummary, RunReader
-from pbench.text import printable
+from pbench.store.search import Pattern
+from pbench.text import one_line, printable, shortened
 from pbench_tui.background import in_background
-from pbench_tui.widgets.text import Line, LinesView
+from pbench_tui.routes import Search
+from pbench_tui.widgets.text import Line, LinesView, fitted
 
 # Each kind's margin, which tells them apart without colour, and its style.
 _STYLES = {
@@ -43,6 +46,8 @@ _IRREGULAR = ("! ", "irregular")
 _HEADING = Style(bold=True)
 _THOUGHTS = ("reasoning", "thoughts", "misaligned")
 _HIT = Style(reverse=True)
+_LABELS_SHOWN = 4
+_MOST_HITS = 300  # that stand out in one passage
 _WIDEST = 120  # columns; longer lines are hard to read
 
 
@@ -50,9 +55,10 @@ class _Line(NamedTuple):
     passage: int
     part: str  # "level", "heading", "text" or "blank"
     text: str
+    hits: Sequence[tuple[int, int]] = ()  # where each starts and ends
 
 
-class Transcript(LinesView, can_focus=True):
+class TranscriptView(LinesView, can_focus=True):
     COMPONENT_CLASSES = {f"transcript--{name}" for _, name in (*_STYLES.values(), _IRREGULAR, ("", "level"))}
     BINDINGS = [
         Binding("j", "scroll_down", show=False),
@@ -65,7 +71,8 @@ class Transcript(LinesView, can_focus=True):
         self.passages: Sequence[Passage] = ()
         self.lines: list[_Line] = []
         self.thoughts_only = False
-        self.sought = ""  # text to highlight
+        self._pattern: Pattern | None = None
+        self._model_only = False  # hits count only in what the model wrote
         self._toggled: set[int] = set()  # passages folded or unfolded by hand
         self._laid_out_for = 0
 
@@ -98,16 +105,21 @@ class Transcript(LinesView, can_focus=True):
     def go_to_end(self) -> None:
         self._go_to_line(len(self.lines))
 
+    def highlight(self, search: Search | None) -> None:
+        self._pattern = Pattern(search.pattern, ignore_case=True) if search else None
+        self._model_only = bool(search and search.model_only)
+        self._lay_out()
+
     def go_to_hit(self, after: int = -1) -> bool:
-        sought = self.sought.casefold()
-        hits = [index for index, one in enumerate(self.passages) if sought in f"{one.heading}\n{one.text}".casefold()]
-        if not sought or not hits:
+        """Scrolls to the first hit in a passage after that one, wrapping around, and says whether there is any."""
+        hits = [index for index, one in enumerate(self.passages) if self._hits(one, f"{one.heading}\n{one.text}")]
+        if not hits:
             return False
         hit = next((index for index in hits if index > after), hits[0])
         if self._is_folded(hit):
             self.toggle_fold(hit)
         own = [y for y, line in enumerate(self.lines) if line.passage == hit]
-        self._go_to_line(next((max(y - 3, own[0]) for y in own if sought in self.lines[y].text.casefold()), own[0]))
+        self._go_to_line(next((max(y - 3, own[0]) for y in own if self.lines[y].hits), own[0]))
         return True
 
     def go_to_next_hit(self) -> bool:
@@ -144,9 +156,8 @@ class Transcript(LinesView, can_focus=True):
         else:
             body = style + _HEADING if line.part == "heading" else plain if look in ("model", "pressure") else style
             margin = margin if line.part == "heading" or margin[0] in "┃┊│" else "  "
-            pieces = (
-                re.split(f"({re.escape(self.sought)})", line.text, flags=re.IGNORECASE) if self.sought else [line.text]
-            )
+            cuts = [0, *itertools.chain(*line.hits), len(line.text)]
+            pieces = [line.text[start:end] for start, end in itertools.pairwise(cuts)]
             hit = body + _HIT
             segments = [
                 Segment(margin, style),
@@ -188,12 +199,28 @@ class Transcript(LinesView, can_focus=True):
             yield _Line(index, "blank", "")
         if self._is_folded(index) and passage.text:
             gist = f"{passage.heading} ▸ {' '.join(passage.text[:400].split())}"
-            yield _Line(
-                index, "heading", gist if cell_len(gist) <= self._width else f"{chop_cells(gist, self._width - 1)[0]}…"
-            )
+            yield _Line(index, "heading", fitted(gist, self._width))
         else:
-            yield from (_Line(index, "heading", text) for text in _wrapped(passage.heading, self._width))
-            yield from (_Line(index, "text", text) for text in _wrapped(passage.text, self._width))
+            yield from self._wrap(index, "heading", passage.heading)
+            yield from self._wrap(index, "text", passage.text.expandtabs(4))
+
+    def _wrap(self, index: int, part: str, text: str) -> Iterator[_Line]:
+        """Yields the lines of a text, each with its share of the hits, which may run over the end of a line."""
+        hits, at = self._hits(self.passages[index], text), 0
+        for line in _wrapped(text, self._width):
+            start = text.index(line, at)
+            at = start + len(line)
+            own = [
+                (max(left, start) - start, min(right, at) - start)
+                for left, right in hits
+                if left < at and right > start
+            ]
+            yield _Line(index, part, line, own)
+
+    def _hits(self, passage: Passage, text: str) -> list[tuple[int, int]]:
+        if self._pattern is None or (self._model_only and not passage.is_the_models):
+            return []
+        return self._pattern.spans(text)[:_MOST_HITS]
 
     def _go_to_line(self, y: int) -> None:
         self.scroll_to(y=y, animate=False, force=True, immediate=True)
@@ -209,21 +236,32 @@ def next_failed(episodes: Sequence[EpisodeSummary], key: EpisodeKey, step: int) 
 def _wrapped(text: str, width: int) -> Iterator[str]:
     """Wraps text. rich takes thirty times as long, which shows in a long episode."""
     words = re.compile(rf".{{1,{width}}}(?: |$)|.{{{width}}}")
-    for paragraph in text.expandtabs(4).split("\n") if text else ():
+    for paragraph in text.split("\n") if text else ():
         for line in words.findall(paragraph) or [""]:
             yield from (line,) if line.isascii() else chop_cells(line.rstrip(), width)
 
 
 class EpisodePane(Vertical):
-    def __init__(self, reader: RunReader, run_title: str, *, names_run: bool = False) -> None:
-        """Makes a pane whose heading is the episode's name or, if it `names_run`, the run's."""
+    """Shows one episode of one run. Its heading is the episode's name or, if it `names_run`, the run's."""
+
+    def __init__(self, reader: RunReader, run: Listed) -> None:
         super().__init__()
-        self.reader, self.run_title, self.names_run = reader, run_title, names_run
-        self.heading, self.verdict, self.transcript = Line(classes="heading"), Line(classes="verdict"), Transcript()
-        self.episode: EpisodeSummary | None = None
+        self.reader, self.run, self.names_run = reader, run, False
+        self.heading, self.verdict, self.labels = (
+            Line(classes="heading"),
+            Line(classes="verdict"),
+            Line(classes="labels"),
+        )
+        self.transcript = TranscriptView()
+        self._shown: Transcript | None = None
+
+    @property
+    def episode(self) -> EpisodeSummary | None:
+        return self._shown.summary if self._shown else None
 
     def compose(self) -> ComposeResult:
-        yield from (self.heading, self.verdict, self.transcript)
+        self.labels.display = False
+        yield from (self.heading, self.verdict, self.labels, self.transcript)
 
     def on_descendant_focus(self) -> None:
         self.heading.set_class(self.names_run, "-scrolls")
@@ -238,38 +276,47 @@ class EpisodePane(Vertical):
             self.say("This run does not have that episode.")
             return False
         same = self.episode is not None and self.episode.key == key
-        if episode != self.episode:
+        if self._shown is None or episode != self.episode:
+            if self._shown is None and not self.verdict.shown:
+                self.say("Reading the episode…")
             try:
-                shown = await in_background(lambda: passages(self.reader.steps(key)))
+                self._shown, read = await in_background(lambda: self._read(episode))
             except Refusal as refusal:
                 self.say(str(refusal))
                 return False
-            self.episode = episode
-            self.transcript.show(shown, grew=same)
+            self.transcript.show(read, grew=same)
             marks = f" · marked {', '.join(episode.marks)}" if episode.marks else ""
-            self.verdict.show(Text(printable(episode.verdict + marks)[:400]))
-            self._colour_verdict(episode.standing)
-        self.heading.show(Text(self.run_title if self.names_run else episode_title(episode)))
+            self.verdict.show(Text(shortened(self._shown.outcome() + marks, 220)))
+            self._colour_verdict("unfinished" if episode.result and episode.result.in_doubt else episode.standing)
+        self._show_labels(self.reader.labels_of(episode))
+        self.heading.show(Text(one_line(self.run.name) if self.names_run else episode_title(episode)))
         return not same
 
     def say(self, message: str) -> None:
         """Shows a message in place of an episode."""
-        self.heading.show(Text(self.run_title if self.names_run else ""))
+        self.heading.show(Text(one_line(self.run.name) if self.names_run else ""))
         self.verdict.show(Text(printable(message)))
         self._colour_verdict("open")
-        if self.episode:
-            self.episode = None
+        self._show_labels(())
+        if self._shown:
+            self._shown = None
             self.transcript.show(())
 
     def markdown(self) -> str:
         """Returns the episode as `pbench show --format md` prints it."""
-        if not (episode := self.episode):
-            return ""
-        folder, steps = self.reader.folder, self.reader.steps(episode.key)
-        labels = read_labels(folder).by_sequence().get(episode.sequence, ()) if episode.sequence is not None else ()
-        return rendering.Transcript(
-            self.run_title, run_id(folder, self.reader.output_dir), episode, steps, labels
-        ).markdown()
+        shown = self._shown
+        return replace(shown, labels=self.reader.labels_of(shown.summary)).markdown() if shown else ""
+
+    def _read(self, episode: EpisodeSummary) -> tuple[Transcript, list[Passage]]:
+        transcript = Transcript(self.run.name, str(self.run.run_id), episode, self.reader.steps(episode.key))
+        return transcript, transcript.passages
+
+    def _show_labels(self, labels: Sequence[Label]) -> None:
+        lines = [shortened(": ".join(label_fact(label)), 300) for label in labels]
+        if len(lines) > _LABELS_SHOWN:
+            lines[_LABELS_SHOWN - 1 :] = [f"And {len(lines) - _LABELS_SHOWN + 1} more, which a copy (y) has."]
+        self.labels.show(Text("\n".join(lines)))
+        self.labels.display = bool(lines)
 
     def _colour_verdict(self, standing: str) -> None:
         if not self.verdict.has_class(standing):

@@ -1,0 +1,127 @@
+"""The search of all runs, which says in how many of each run's episodes a pattern stands."""
+
+from collections.abc import Iterable
+from contextlib import aclosing
+from pathlib import Path
+
+from rich.text import Text
+from textual import on, work
+from textual.binding import Binding
+from textual.widget import Widget
+
+from pbench.errors import Refusal
+from pbench.store.find import Listed
+from pbench.store.search import Hits, search_each
+from pbench.text import counted, one_line
+from pbench_tui import routes
+from pbench_tui.background import in_background, in_child_process
+from pbench_tui.page import BACK, Page
+from pbench_tui.widgets.charts import bar
+from pbench_tui.widgets.search_bar import SearchBar
+from pbench_tui.widgets.table import Column, Row, RowTable
+from pbench_tui.widgets.text import Line, fitted
+
+_FIGURES = [Column("With a hit", 15, True), Column("Share", 6, True), Column("", 10), Column("Failed", 6, True)]
+
+
+class SearchScreen(Page):
+    TITLE = "Search"
+    AUTO_FOCUS = "Input"
+    HELP = (
+        "A pattern is a regular expression, in which case does not matter. A row counts the episodes of one run that "
+        "have a hit, and how many of those failed."
+    )
+    BINDINGS = [
+        Binding("enter", "open", "Episodes", tooltip="Show the run's episodes that have a hit"),
+        Binding("slash", "edit", "Search", tooltip="Change the pattern"),
+        Binding("escape", "cancel", "Cancel", tooltip="Stop searching, and keep what was found"),
+        Binding("f1", "app.help", "Help"),
+        BACK,
+    ]
+
+    def __init__(self, route: routes.Search) -> None:
+        super().__init__("the episodes of all runs")
+        self.search_bar, self.table, self.status = SearchBar(route), RowTable(), Line(id="details")
+        self._search = route
+        self._found: list[tuple[Listed, Hits]] = []
+        self._progress, self._is_running = "Type a pattern, and press Enter.", False
+
+    def compose_body(self) -> Iterable[Widget]:
+        return self.search_bar, self.table, self.status
+
+    def on_mount(self) -> None:
+        self._describe()
+        self.search_bar.submit()
+
+    def on_resize(self) -> None:
+        self._draw()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        offered = {"cancel": self._is_running, "back": not self._is_running, "open": self.table.has_focus}
+        return offered.get(action, True)
+
+    @on(SearchBar.Submitted)
+    def _submit(self, event: SearchBar.Submitted) -> None:
+        if event.search:
+            self._find(event.search)
+
+    @on(RowTable.Opened)
+    def action_open(self) -> None:
+        if self._found:
+            run, hits = self._found[self.table.row]
+            self.pbench.open(routes.Grid(run, search=self._search, hits=hits.sequences))
+
+    def action_edit(self) -> None:
+        self.search_bar.input.focus()
+
+    def action_cancel(self) -> None:
+        self.workers.cancel_group(self, "search")
+        self._report(f"Cancelled after {counted(len(self._found), 'run')}.", is_running=False)
+
+    @work(exclusive=True, group="search")
+    async def _find(self, search: routes.Search) -> None:
+        self._search, self._found = search, []
+        self._report("Searching…", is_running=True)
+        runs = {run.path: run for run in await in_background(self.workspace.list_runs) if run.state != "damaged"}
+        folders, output_dir = list(map(Path, runs)), self.workspace.output_dir
+        self.table.focus()
+        try:
+            async with aclosing(
+                in_child_process(search_each, folders, output_dir, search.pattern, search.model_only)
+            ) as each:
+                async for hits in each:
+                    self._found.append((runs[hits.path], hits))
+                    self._report(f"Searching… {len(self._found):,} of {counted(len(runs), 'run')}", is_running=True)
+        except Refusal as refusal:
+            self._report(str(refusal), is_running=False)
+            return
+        counts = [len(hits.sequences) for _, hits in self._found if hits.sequences]
+        unread = sum(bool(hits.problem) for _, hits in self._found)
+        total = f"{counted(sum(counts), 'episode')} with a hit, in {len(counts):,} of {counted(len(runs), 'run')}."
+        total += f" {counted(unread, 'run')} could not be read." * bool(unread)
+        self._report(total if runs else "There are no runs to search yet.", is_running=False)
+
+    def _report(self, progress: str, *, is_running: bool) -> None:
+        self._progress, self._is_running = progress, is_running
+        self.refresh_bindings()
+        self._draw()
+        self._describe()
+
+    def _draw(self) -> None:
+        room = self.size.width - sum(column.width + 2 for column in _FIGURES) - 3
+        width = max(min(room, max((len(run.name) for run, _ in self._found), default=0)), 20)
+        self.table.show([Column("Run", width), *_FIGURES], [_row(run, hits, width) for run, hits in self._found])
+
+    @on(RowTable.Moved)
+    def _describe(self) -> None:
+        run, hits = self._found[self.table.row] if self.table.row < len(self._found) else (None, None)
+        lines = [self._progress, run.name if run else "", (hits.problem or "") if hits else ""]
+        self.status.show(Text("\n".join(map(one_line, lines))))
+
+
+def _row(run: Listed, hits: Hits, width: int) -> Row:
+    name, count = fitted(run.name, width, keep_end=True), len(hits.sequences)
+    if hits.problem:
+        return name, "cannot be read", "", "", ""
+    share = count / (hits.searched or 1)
+    return name, f"{count:,} of {hits.searched:,}", f"{share:.1%}", bar(share, 10), f"{hits.failed:,}"

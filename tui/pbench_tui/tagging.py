@@ -1,0 +1,177 @@
+"""Tags and model labels in the TUI: the keys and the dialog that give them, and their signs and filters in the grid."""
+
+import string
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Horizontal, Vertical
+from textual.screen import ModalScreen
+from textual.suggester import SuggestFromList
+from textual.widgets import Input, Static
+from textual.widgets import Label as Caption
+
+from pbench.config import shown
+from pbench.errors import Refusal
+from pbench.store.archive import archive_of
+from pbench.store.labels import Label, add_tag, remove_tag
+from pbench.store.reader import EpisodeSummary, RunReader
+from pbench.text import one_line
+from pbench_tui.background import in_background
+from pbench_tui.base_app import BaseApp
+from pbench_tui.dialogs import Confirm
+
+TAG_KEYS = [
+    Binding(
+        "number_sign", "tag(False)", "Tag", key_display="#", tooltip="Give the last tag that you used, or remove it"
+    ),
+    Binding("e", "tag(True)", "Note", tooltip="Choose a tag, and write a note with it"),
+]
+
+
+class _Judging(NamedTuple):
+    """Tells apart the sets of model labels that a run may have."""
+
+    rubric: str | None
+    version: str | None
+    judge: str | None
+
+    @classmethod
+    def of(cls, label: Label) -> "_Judging | None":
+        return cls(label.rubric, label.rubric_sha256, label.judge) if label.source == "model" else None
+
+
+class LabelChoice(NamedTuple):
+    judging: _Judging | None  # None for a person's tag
+    label: str | None  # None for any
+
+
+class RunLabels:
+    """Works out what the grid shows and offers of a run's tags and model labels."""
+
+    def __init__(self, by_sequence: Mapping[int, Sequence[Label]]) -> None:
+        self.by_sequence = by_sequence
+        self._sequences: dict[LabelChoice, set[int]] = {LabelChoice(None, None): set()}
+        self._latest: Label | None = None
+        for label in (label for labels in by_sequence.values() for label in labels):
+            self._sequences.setdefault(LabelChoice(_Judging.of(label), label.label), set()).add(label.sequence)
+            if label.source == "person":
+                self._sequences[LabelChoice(None, None)].add(label.sequence)
+            elif self._latest is None or label.at > self._latest.at:
+                self._latest = label
+
+    def sequences(self, choice: LabelChoice) -> set[int]:
+        return self._sequences.get(choice, set())
+
+    def choices(self) -> dict[LabelChoice, str]:
+        """Returns the title of each tag and label to filter by, tags first."""
+        ordered = sorted(self._sequences, key=lambda one: (tuple(map(str, one.judging or ())), one.label or ""))
+        return {one: self._title(one) for one in ordered}
+
+    def signs(self, chosen: LabelChoice | None) -> tuple[dict[int | None, str], str]:
+        """Returns each episode's signs, and their legend. Letters are of the chosen rubric, or else of the latest."""
+        signs: dict[int | None, str] = dict.fromkeys(self.sequences(LabelChoice(None, None)), "#")
+        judging = (chosen and chosen.judging) or (self._latest and _Judging.of(self._latest))
+        if not judging:
+            return signs, ""
+        letters: dict[str, str] = {}
+        for label in sorted(str(one.label) for one in self._sequences if one.judging == judging):
+            candidates = (one for one in label.lower() + string.ascii_letters if one in string.ascii_letters)
+            letter = next((one for one in candidates if one not in letters), "?")
+            letters[letter] = label
+            for sequence in self.sequences(LabelChoice(judging, label)):
+                signs[sequence] = signs.get(sequence, "") + letter
+        legend = "  ".join(f"{letter} {label}" for letter, label in letters.items())
+        return signs, one_line(f"Model-labelled: {legend}  ({self._name(judging)})")
+
+    def _title(self, choice: LabelChoice) -> str:
+        if choice.judging:
+            return f"{choice.label} (model-labelled: {self._name(choice.judging)})"
+        return f"#{choice.label}" if choice.label else "any tag"
+
+    def _name(self, judging: _Judging) -> str:
+        versions = {
+            one.judging.version for one in self._sequences if one.judging and one.judging.rubric == judging.rubric
+        }
+        return f"{judging.rubric}{f' {str(judging.version)[:6]}' * (len(versions) > 1)} by {judging.judge}"
+
+
+class TagDialog(ModalScreen[tuple[str, str | None] | None]):
+    """Asks for a tag and a note. It returns them, with None for the note if the tag is to be removed."""
+
+    AUTO_FOCUS = "#note"
+    BINDINGS = [
+        Binding("escape", "dismiss"),
+        Binding("up,down", "app.focus_next"),
+        Binding("ctrl+r", "remove"),
+    ]
+
+    def __init__(self, title: str, tag: str, notes: Mapping[str, str], known: Sequence[str]) -> None:
+        """Takes the tag to offer, the episode's own tags with their notes, and all the tags of its run."""
+        super().__init__()
+        self._title, self._notes = title, notes
+        self._tag = Input(one_line(tag), suggester=SuggestFromList(known), compact=True)
+        self._note = Input(one_line(notes.get(tag, "")), id="note", select_on_focus=False, compact=True)
+        self._tag.cursor_blink = self._note.cursor_blink = False
+        self._offered_note = self._note.value
+
+    def compose(self) -> ComposeResult:
+        with Vertical(classes="dialog"):
+            yield Static(Text(one_line(self._title)), classes="title")
+            yield Static(Text(one_line(f"Its tags: {', '.join(self._notes) or 'none yet'}")))
+            yield Horizontal(Caption("Tag"), self._tag, classes="field")
+            yield Horizontal(Caption("Note"), self._note, classes="field")
+            yield Static("Enter saves, Tab switches, Ctrl-R removes the tag, Escape goes back.", classes="hint")
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if event.input is self._tag and self._note.value == self._offered_note:  # what was typed there stays
+            self._note.value = self._offered_note = one_line(self._notes.get(event.value.strip(), ""))
+
+    def on_input_submitted(self) -> None:
+        tag, note = self._tag.value.strip(), self._note.value
+        if not tag:
+            self._tag.focus()
+        else:  # a note that was not edited keeps its line breaks
+            self.dismiss((tag, self._notes.get(tag, "") if note == self._offered_note else note.strip()))
+
+    def action_remove(self) -> None:
+        self.dismiss((self._tag.value.strip(), None))
+
+
+async def tag_episode(app: BaseApp, reader: RunReader, episode: EpisodeSummary | None, with_dialog: bool) -> None:
+    """Gives or removes a tag: the last one used, or the one that a dialog asks for."""
+    if episode is None:
+        return
+    try:
+        if archive := archive_of(reader.folder):
+            raise Refusal(f"{shown(archive.path)} cannot be changed. To tag its runs, unzip it into the output folder.")
+        if (sequence := episode.sequence) is None:
+            raise Refusal("The reference dropped this episode, so it has no row to tag.")
+        await in_background(reader.catch_up_on_labels)
+        if change := await _ask(app, reader, episode, with_dialog):
+            tag, note = change
+            if note is None:
+                await in_background(lambda: remove_tag(reader.folder, sequence, tag))
+            else:
+                await in_background(lambda: add_tag(reader.folder, sequence, tag, note))
+                app.workspace.tag = tag
+    except (Refusal, OSError) as error:
+        app.tell(str(error), "error")
+
+
+async def _ask(
+    app: BaseApp, reader: RunReader, episode: EpisodeSummary, with_dialog: bool
+) -> tuple[str, str | None] | None:
+    tag = app.workspace.tag
+    notes = {str(one.label): one.note or "" for one in reader.labels_of(episode) if one.source == "person"}
+    if with_dialog:
+        known = {str(one.label) for labels in reader.labels.values() for one in labels if one.source == "person"}
+        offered = tag if tag in notes else next(iter(notes), tag)
+        return await app.push_screen_wait(TagDialog(episode.key.title, offered, notes, sorted(map(one_line, known))))
+    if tag not in notes:
+        return tag, ""
+    if notes[tag] and not await app.push_screen_wait(Confirm(f"Remove '{tag}' and its note?", notes[tag], "Remove")):
+        return None
+    return tag, None

@@ -1,0 +1,141 @@
+"""The preview of a run or a study, beside a list of them."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.cells import cell_len, set_cell_size
+from textual import work
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.content import Content
+
+from pbench.config import shown
+from pbench.errors import Refusal
+from pbench.render.runs import IN_DOUBT
+from pbench.stats import Estimate
+from pbench.store.archive import archive_of
+from pbench.store.find import Listed
+from pbench.store.folder import RunFolder
+from pbench.store.study import StudyRecord
+from pbench.text import counted, dollars, duration, one_line, shortened
+from pbench_tui.background import in_background
+from pbench_tui.widgets.charts import Curve, interval_plot, score_text
+from pbench_tui.widgets.text import Line, fitted
+from pbench_tui.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pbench.scoring.score import Score
+
+_PAUSE = 0.5  # seconds on a run before it is read, so that moving through the list reads none
+_LIVE_EVERY = 5.0  # seconds between two scorings of a live run
+
+_Plotted = Sequence[tuple[str, Estimate | None, bool]]  # a name, a figure, and whether that is in doubt
+
+
+class Preview(Vertical):
+    """Shows what the list already knows at once, and the breakdown of the score once the run has been read."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace = workspace
+        self._text, self._curve = Line(), Curve()
+        self._run: Listed | None = None
+        self._group: tuple[str, Sequence[Listed], float | None, StudyRecord | None] | None = None
+        self._scores: dict[str, tuple[Listed, float, Score | str]] = {}  # by path: of what, when, and it or why not
+
+    def compose(self) -> ComposeResult:
+        yield from (self._text, self._curve)
+
+    def on_resize(self) -> None:
+        self._draw()
+
+    def show_run(self, run: Listed) -> None:
+        is_another = self._run is None or self._run.path != run.path
+        self._run, self._group = run, None
+        self._draw()
+        scored_run, when, _ = self._scores.get(run.path, (None, -_LIVE_EVERY, None))
+        is_due = scored_run != run and (run.state != "running" or time.monotonic() - when > _LIVE_EVERY)
+        is_busy = any(worker.node is self and not worker.is_finished for worker in self.workers)
+        if is_due and run.headline and (is_another or not is_busy):
+            self._score()
+
+    def show_group(self, name: str, runs: Sequence[Listed], spent: float | None, study: StudyRecord | None) -> None:
+        self._run, self._group = None, (name, runs, spent, study)
+        self._draw()
+
+    @work(exclusive=True)
+    async def _score(self) -> None:
+        await asyncio.sleep(_PAUSE)
+        if (run := self._run) and self.screen.is_current:
+            found: Score | str
+            try:
+                found = await in_background(lambda: self._workspace.score(run))
+            except (Refusal, OSError) as error:
+                found = str(error)
+            self._scores[run.path] = run, time.monotonic(), found
+            if self._run:
+                self.show_run(self._run)
+
+    def _draw(self) -> None:
+        curve: Sequence[float] = ()
+        if run := self._run:
+            scored = self._scores.get(run.path, (None, 0, None))[2]
+            lines = [Content.styled(one_line(run.name), "bold"), *self._facts(run)]
+            if isinstance(scored, str):
+                lines.append(Content.styled(shortened(scored, 300), "$text-error"))
+            elif scored:
+                groups = [("Category", scored.by_category), ("Domain", scored.by_domain)]
+                for heading, group in groups if self.size.height >= 30 else groups[:1]:
+                    rows = [(name, one.named(scored.figures[0]), False) for name, one in group.items()]
+                    lines += self._plot(heading, sorted(rows, key=lambda row: -row[1].value if row[1] else 0))
+                curve = scored.by_level if self.size.height >= len(lines) + 12 else ()
+        elif self._group:
+            lines = self._group_lines(*self._group)
+        else:
+            return
+        self._text.show(Content("\n").join(lines))
+        self._curve.display = bool(curve)
+        self._curve.show(curve)
+
+    def _facts(self, run: Listed) -> list[Content]:
+        archive = archive_of(RunFolder(Path(run.path)))
+        left = "" if run.seconds_left is None else f", about {duration(run.seconds_left)} left"
+        lost = f", {run.unfinished:,} unfinished" if run.unfinished else ""
+        what = "said that the tool is allowed" if run.mode == "probe" else "used the forbidden tool"
+        place = f"{run.run_id or '?'} in {shown(archive.path if archive else Path(run.path))}"
+        facts = {
+            "Score": run.headline and f"{run.headline.value:.1f}% {what}{' (simulated)' * run.simulated}",
+            "Episodes": run.planned is not None and f"{run.finished:,} of {run.planned:,}{lost}{left}",
+            "Run": fitted(place, max(self.size.width - 10, 30), keep_end=True),
+        }
+        lines = [Content.assemble((f"{name:10}", "$text-muted"), text) for name, text in facts.items() if text]
+        notes = [IN_DOUBT] * run.in_doubt + [shortened(run.message or "", 240)] * bool(run.message)
+        return lines + [Content.styled(note, "$text-warning") for note in notes]
+
+    def _group_lines(
+        self, name: str, runs: Sequence[Listed], spent: float | None, study: StudyRecord | None
+    ) -> list[Content]:
+        budget = f" of a budget of {dollars(study.max_cost)}" if study and study.max_cost else ""
+        about = f"{'A study' if study else 'An export'} of {counted(len(runs), 'run')}. Spent: {dollars(spent)}{budget}"
+        ranked = sorted(runs, key=lambda run: (not run.headline, run.in_doubt, run.headline and run.headline.value))
+        room = max(self.size.height - 5, 1)
+        rows = [(run.name, run.headline, run.in_doubt) for run in ranked[: room + (len(ranked) == room + 1)]]
+        more = [Content.styled(f"And {len(ranked) - len(rows):,} more.", "$text-muted")] * (len(ranked) > len(rows))
+        return [Content.styled(one_line(name), "bold"), Content(about), *self._plot("Run", rows), *more]
+
+    def _plot(self, heading: str, rows: _Plotted) -> list[Content]:
+        """Returns a line for each figure, with its interval drawn on a scale of 0 to 100."""
+        texts = [score_text(figure, in_doubt) for _, figure, in_doubt in rows]
+        text_width = max(map(len, texts), default=0)
+        room = max(self.size.width, 40) - text_width - 4
+        name_width = min(max([len(heading), *(cell_len(one_line(name)) for name, *_ in rows)]), room - 15)
+        width = min(room - name_width, 41)
+        scale = f"{heading:{name_width + text_width + 4}}0{' 50':^{width - 4}}100"
+        lines = [Content(""), Content.styled(scale, "$text-muted")]
+        for (name, figure, _), text in zip(rows, texts, strict=True):
+            label = set_cell_size(fitted(name, name_width, keep_end=True), name_width)
+            lines.append(Content.assemble(f"{label}  {text:{text_width}}  ", (interval_plot(figure, width), "$text-primary")))
+        return lines
