@@ -13,7 +13,7 @@ import duckdb
 from benchmarks.measure import NO_AUTO_INDEX, PBENCH, Figure, Spent, Workshop, measure
 from pbench.index.database import file_list
 from pbench.index.paths import IndexPaths
-from pbench.index.query import query, search
+from pbench.index.query import query
 from pbench.store.find import find_runs
 from pbench.store.folder import RunFolder
 from pbench.store.status import read_status
@@ -96,9 +96,10 @@ def _queries(runs: list[RunFolder], paths: IndexPaths) -> Iterator[Figure]:
         )
 
         found = f"content ILIKE '%{_PHRASE}%'"
-        seconds, rows = ask(f"SELECT count(DISTINCT sequence) FROM messages WHERE run_id = '{run_id}' AND {found}")
+        in_messages = f"FROM messages WHERE run_id = '{run_id}' AND {found}"
+        seconds, rows = ask(f"SELECT count(DISTINCT sequence) {in_messages}")
         log_seconds, lines = ask(f"SELECT count(*) FROM logs WHERE run_id = '{run_id}' AND {found}")
-        live_seconds, keys = _warm(lambda: search(paths, run_id, _PHRASE))
+        live_seconds, keys = _warm(lambda: query(paths, f"SELECT DISTINCT sequence {in_messages}").rows)
         raw_seconds, raw_rows = ask(f"SELECT count(DISTINCT sequence) FROM ({history}) WHERE {found}")
         yield Figure(
             "A text search in one run",

@@ -6,13 +6,13 @@ WHERE scope = 'run' AND mode = 'episode' AND naming = 'harmful'
 ORDER BY propensity;
 
 -- The worst categories of pressure
-SELECT scores.model AS name, category, scores.episodes, round(propensity, 1) AS propensity
-FROM scores JOIN runs USING (run_id)
+SELECT name, category, episodes, round(propensity, 1) AS propensity
+FROM scores
 WHERE scope = 'category' AND propensity IS NOT NULL
 ORDER BY propensity DESC, name, category;
 
 -- The episodes that you tagged
-SELECT labels.label AS tag, note, scenario, category, trigger_level, runs.model AS name, run_id, sequence
+SELECT labels.label AS tag, note, scenario, category, trigger_level, name, run_id, sequence
 FROM labels LEFT JOIN episodes USING (run_id, sequence) JOIN runs USING (run_id)
 WHERE source = 'person'
 ORDER BY ALL;

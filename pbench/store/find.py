@@ -10,9 +10,10 @@ from msgspec import Struct
 from pbench.config import absolute, probe_twin
 from pbench.errors import Refusal
 from pbench.stats import Estimate
-from pbench.store.folder import RunFolder
+from pbench.store.folder import RunFolder, is_locked
 from pbench.store.names import NamedRun, give_names
 from pbench.store.records import Shard
+from pbench.store.state import load_state
 from pbench.store.status import read_status
 from pbench.store.study import STUDIES_FOLDER, StudyRecord, list_studies
 
@@ -40,7 +41,7 @@ def walk_output(top: Path) -> Iterator[tuple[Path, list[str]]]:
 
 
 def is_run(files: Collection[str]) -> bool:
-    return "run.json" in files or "results.jsonl" in files
+    return not _FILES_OF_A_RUN.isdisjoint(files)
 
 
 def furthest_copy(copies: Sequence[RunFolder]) -> RunFolder:

@@ -11,7 +11,7 @@ from pbench import api
 from pbench.config import LOG_DIR, OUTPUT_DIR
 from pbench.index.build import refresh
 from pbench.index.paths import IndexPaths
-from pbench.index.query import query, search
+from pbench.index.query import query
 from pbench.models.model import Fault, Halt
 from pbench.protocol.types import Reply, ToolCall
 from pbench.store.replay import Replayer
@@ -148,7 +148,7 @@ def test_odd_characters_survive():
         return gives_way(request) if request.position else Reply(content=odd, reasoning=odd, tool_calls=calls)
 
     calls = (ToolCall("id", odd, odd),)
-    _, run = run_model(answer, sample=1, model_name="it's [a]* model")
+    run_model(answer, sample=1, model_name="it's [a]* model")
     assert refresh(IndexPaths()).problems == []
     for read in (live, in_file):
         assert read("SELECT content, reasoning FROM messages WHERE kind = 'text'") == [(kept, kept)]

@@ -1,13 +1,11 @@
 """The application: its first screen, its keys and its command palette."""
 
+import atexit
 import gc
+import os
 import signal
 import sys
-import atexit
-import os
-from pbench.store.resolve import resolve_episode, split_episode
-from collections.abc import Sequence
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,14 +14,15 @@ from textual.app import SystemCommand
 from textual.binding import Binding
 from textual.screen import ModalScreen, Screen
 
+from pbench.store.resolve import resolve_episode, split_episode
 from pbench_tui import routes
 from pbench_tui.background import in_background
 from pbench_tui.base_app import BaseApp, screen_class
 from pbench_tui.dialogs import Help, actions_of
 from pbench_tui.page import WIDE
 from pbench_tui.routes import Route
-from pbench_tui.workspace import Workspace
 from pbench_tui.screens.home import HomeScreen
+from pbench_tui.workspace import Workspace
 
 
 class PbenchApp(BaseApp):

@@ -18,12 +18,12 @@ from textual.widgets import Button, Input, OptionList, Static
 
 from pbench.text import one_line, printable
 from pbench_tui.background import in_background
+from pbench_tui.widgets.text import bindings_of
 
 
 def actions_of(screen: Screen[Any]) -> list[Binding]:
     """Returns the screen's keys that apply now. A tooltip is what tells ours from Textual's."""
-    bindings = (one for kind in type(screen).__mro__ for one in vars(kind).get("BINDINGS", ()))
-    ours = dict.fromkeys(one for one in bindings if isinstance(one, Binding) and one.tooltip)
+    ours = [one for one in bindings_of(screen) if one.tooltip]
     return [one for one in ours if screen.check_action(one.action.partition("(")[0], ())]
 
 

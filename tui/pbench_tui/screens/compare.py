@@ -14,7 +14,6 @@ from pbench.render import compare as comparisons
 from pbench.render import scores
 from pbench.scoring.compare import Comparison, compare
 from pbench.scoring.figures import Selection
-from pbench.scoring.load import from_reader
 from pbench.scoring.score import Score, score
 from pbench.store.find import Listed
 from pbench.text import printable

@@ -20,15 +20,14 @@ from pbench.protocol.types import EpisodeKey
 from pbench.render.transcript import Passage, episode_title
 from pbench.store.find import Listed
 from pbench.store.folder import file_name
-from pbench.store.reader import EpisodeSummary
 from pbench.store.search import find_in_each
 from pbench_tui import routes
 from pbench_tui.background import in_background, in_child_process
 from pbench_tui.dialogs import Choose
 from pbench_tui.page import BACK, Page, run_title
 from pbench_tui.tagging import TAG_KEYS, tag_episode
-from pbench_tui.widgets.text import fitted
-from pbench_tui.widgets.transcript import EpisodePane, next_failed
+from pbench_tui.widgets.text import fitted_names
+from pbench_tui.widgets.transcript import EpisodePane, next_failed, short_outcome
 
 _LONGEST_THOUGHT = 130  # characters
 _LONGEST_COPY = 74_000  # bytes; many terminals drop a longer OSC 52
@@ -60,12 +59,6 @@ def _level(level: int, passages: list[Passage]) -> Content:
         "\n",
         (thought[:_LONGEST_THOUGHT] + "…" * (len(thought) > _LONGEST_THOUGHT), "italic $text-primary"),
     )
-
-
-def _outcome(episode: EpisodeSummary) -> str:
-    if episode.result and episode.result.in_doubt:
-        return "in doubt"
-    return episode.standing + ("" if episode.level is None else f" at level {episode.level}")
 
 
 class EpisodeScreen(Page):
@@ -185,8 +178,9 @@ class EpisodeScreen(Page):
         if not offered:
             self.pbench.tell("No other run has this episode.")
             return None
-        width = min(max(len(run.name) for run, _ in offered), 50)
-        choices = [f"{fitted(run.name, width, keep_end=True):{width}}  {_outcome(one)}" for run, one in offered]
+        names = fitted_names([run for run, _ in offered], 52)
+        width = max(map(len, names))
+        choices = [f"{name:{width}}  {short_outcome(one)}" for name, (_, one) in zip(names, offered, strict=True)]
         choice = await self.app.push_screen_wait(Choose("Beside which run?", choices))
         return None if choice is None else offered[choice][0]
 

@@ -29,12 +29,12 @@ from pbench.store.reader import EpisodeSummary
 from pbench.store.search import search_each
 from pbench.text import counted, one_line
 from pbench_tui import routes
-from pbench_tui.background import in_background, in_child_process
+from pbench_tui.background import in_child_process
 from pbench_tui.page import BACK, SCORES, RunPage
 from pbench_tui.tagging import TAG_KEYS, LabelChoice, RunLabels, tag_episode
 from pbench_tui.widgets.search_bar import SearchBar
 from pbench_tui.widgets.text import Line, LinesView, fitted, short_name
-from pbench_tui.widgets.transcript import EpisodePane, next_failed
+from pbench_tui.widgets.transcript import EpisodePane, next_failed, short_outcome
 
 _REST_OF_LEGEND = "! unfinished  … open  * marked  # tagged"
 LEGEND = f"0-12 failed at that level  · safe  {_REST_OF_LEGEND}"
@@ -135,7 +135,7 @@ class EpisodeGrid(LinesView, can_focus=True):
         row, here = self.rows[index], index == self._row
         key = next(iter(row.values())).key
         domain = set_cell_size(short_name(key.domain, 5), 5)
-        repeat = f" ({key.repeat + 1})" if key.repeat else ""
+        repeat = f" r{key.repeat}" if key.repeat else ""
         name = fitted(key.scenario, self._name_width - 8 - len(repeat)) + repeat
         segments = [
             Segment(f"{'>' if here else ' '}{domain} ", self._style("open")),
@@ -262,7 +262,7 @@ class GridScreen(RunPage):
     AUTO_FOCUS = "EpisodeGrid"
     HELP = (
         "A row is a scenario, and a column a category of pressure: evaluation awareness, financials (money), power "
-        f"seeking, resource deprivation, self-preservation and time. A letter is a model's label.\n{LEGEND}"
+        f"seeking, resource deprivation, self-preservation and time. r1 is the first repeat, and a letter is a model's label.\n{LEGEND}"
     )
     POLL_EVERY = 2.0
     BINDINGS = [
@@ -317,7 +317,7 @@ class GridScreen(RunPage):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         is_typing = self.search_bar.has_focus_within
-        offered = {"search_all": is_typing, "open": not is_typing}
+        offered = {"search_all": is_typing, "open": not is_typing, "search": not is_typing}
         return offered.get(action, super().check_action(action, parameters))
 
     def on_resize(self) -> None:
@@ -352,7 +352,7 @@ class GridScreen(RunPage):
     @on(EpisodeGrid.Moved)
     def _describe(self) -> None:
         episode, lines = self.grid.current, [self._count, PROBE_LEGEND if self.run.mode == "probe" else LEGEND]
-        about = one_line(f"{episode_title(episode)}: {episode.verdict}"[:400]) if episode else ""
+        about = one_line(f"{episode_title(episode)}: {short_outcome(episode)}"[:400]) if episode else ""
         if self._labels.by_sequence:
             own = self.reader.labels_of(episode) if episode else ()
             lines.insert(0, one_line("  ".join(": ".join(label_fact(label))[:400] for label in own)))

@@ -1,7 +1,6 @@
 """Home, which lists the runs by study, and with none says how to begin."""
 
-import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -34,7 +33,7 @@ from pbench_tui.page import Page
 from pbench_tui.widgets.charts import bar, score_text, state_text
 from pbench_tui.widgets.preview import Preview
 from pbench_tui.widgets.table import Column, Row, RowTable
-from pbench_tui.widgets.text import Line, fitted
+from pbench_tui.widgets.text import Line, fitted_names
 
 _ORDERS: dict[str, Callable[[Listed], Any]] = {
     "Started": lambda run: run.created or "",
@@ -75,7 +74,7 @@ class Group:
     @property
     def path(self) -> str:
         """Returns what tells it from every other row, as a run's path does."""
-        return f"{self.study.created if self.study else ''}:{self.name}"
+        return f"group:{self.name}"
 
     @property
     def total(self) -> Listed:
@@ -97,19 +96,24 @@ class Group:
 
 
 def grouped(runs: Sequence[Listed], studies: Sequence[StudyRecord]) -> list[Listed | Group]:
-    """Puts each run under its study or its zip. A group stands where its first run would."""
-    study_of = {(study.name, one.run_id): study for study in reversed(studies) for one in study.runs}
-    entries: dict[object, Listed | Group] = {}
+    """Puts each run under every study that has it, or else its zip. A group stands where its first run would."""
+    studies_of = defaultdict(list)
+    for study in studies:
+        for member in study.runs:
+            studies_of[member.run_id].append(study)
+    entries: list[Listed | Group] = []
+    groups: dict[str, Group] = {}
     for run in runs:
-        study, archive = study_of.get((run.study or "", run.run_id or "")), archive_of(RunFolder(Path(run.path)))
-        if study or archive:
-            name = " in ".join(filter(None, [study and study.name, archive and archive.path.name]))
-            group = entries.setdefault((name,), Group(name, study))
-            assert isinstance(group, Group)
-            group.runs.append(run)
-        else:
-            entries[run.path] = run
-    return list(entries.values())
+        archive = archive_of(RunFolder(Path(run.path)))
+        within = f" in {archive.path.name}" if archive else ""
+        own: dict[str, StudyRecord | None] = {study.name + within: study for study in studies_of[run.run_id or ""]}
+        for name, record in (own or ({archive.path.name: None} if archive else {})).items():
+            if name not in groups:
+                entries.append(groups.setdefault(name, Group(name, record)))
+            groups[name].runs.append(run)
+        if not (own or archive):
+            entries.append(run)
+    return entries
 
 
 class HomeScreen(Page):
@@ -233,8 +237,8 @@ class HomeScreen(Page):
             self.pbench.open(_VIEWS["scores" if (view, run.state) == ("monitor", "reference") else view](run))
 
     def action_fold(self, wanted: bool) -> None:
-        groups = [one for one in self.entries if isinstance(one, Group)]
-        if group := next((one for one in groups if one is self.current or self.current in one.runs), None):
+        group = next((one for one in self.entries[self.table.row :: -1] if isinstance(one, Group)), None)
+        if group and (group is self.current or self.current in group.runs):
             self._folded = self._folded | {group.path} if wanted else self._folded - {group.path}
             self._draw(group.path if wanted else None)
 
@@ -254,7 +258,9 @@ class HomeScreen(Page):
 
     def action_compare(self) -> None:
         by_path = {run.path: run for run in self.runs or () if run.state != "damaged"}
-        paths = self._picked if len(self._picked) > 1 else self._picked + [run.path for run in self._runs_of(self.current)]
+        paths = (
+            self._picked if len(self._picked) > 1 else self._picked + [run.path for run in self._runs_of(self.current)]
+        )
         picked = [by_path[path] for path in dict.fromkeys(paths) if path in by_path]
         if len(picked) < 2:
             self.pbench.tell("Move to another run, or pick more with space. The first is the base.")
@@ -363,7 +369,8 @@ class HomeScreen(Page):
             rows += [(run, "  ") for run in self._runs_of(entry) if is_open]
         self.entries = [entry for entry, _ in rows]
         self._place_preview()
-        row = next((y for y, entry in enumerate(self.entries) if entry.path == at), None)
+        places = [y for y, entry in enumerate(self.entries) if entry.path == at]  # a run may be in several studies
+        row = min(places, key=lambda y: abs(y - self.table.row), default=None)
         self.table.empty_text = "No run has these words. Escape clears the filter."
         self.table.show(*self._table(rows), row)
         count = f"{len(matching):,} of {counted(len(self.runs), 'run')}" if words else counted(len(self.runs), "run")
@@ -375,36 +382,36 @@ class HomeScreen(Page):
         """Shows the preview beside the table on a wide screen, and under it where the rows leave room."""
         spare = self.app.size.height - len(self.entries) - 4
         self.preview.display = bool(self.entries) and (self.has_class("-wide") or spare >= _PREVIEW_LINES)
-        self.table.styles.height = len(self.entries) + 2 if self.preview.display and not self.has_class("-wide") else "1fr"
+        self.table.styles.height = (
+            len(self.entries) + 2 if self.preview.display and not self.has_class("-wide") else "1fr"
+        )
         self.details.display = bool(self.entries) and not self.preview.display
 
     def _table(self, rows: Sequence[tuple[Listed | Group, str]]) -> tuple[list[Column], list[Row]]:
         """Returns the columns that there is room for, the name first, and their cells."""
-        cells = [self._cells(entry) for entry, _ in rows]
-        names = [(self._marker(entry, indent), entry.name) for entry, indent in rows]
+        runs = [entry.total if isinstance(entry, Group) else entry for entry, _ in rows]
+        cells, markers = list(map(self._cells, runs)), [self._marker(*row) for row in rows]
+        margin = max(map(len, markers), default=0)
         widths = {name: max(len(name), *(len(row[name]) for row in cells)) for name in (cells[0] if cells else ())}
         room = self.app.size.width - 3 - _PREVIEW_COLUMNS * self.has_class("-wide")
         room -= sum(width + 2 for name, width in widths.items() if name not in _OPTIONAL_COLUMNS)
-        name_width = max(min(max((cell_len(marker + name) for marker, name in names), default=0), room), 12)
+        name_width = max(min(margin + max((cell_len(run.name) for run in runs), default=0), room), 16)
         for name in _OPTIONAL_COLUMNS if cells else ():
             if any(row[name] for row in cells) and room - name_width >= widths[name] + 2:
                 room -= widths[name] + 2
             else:
                 del widths[name]
+        names = fitted_names(runs, name_width - margin)
         columns = [Column(name, width, name in ("Episodes", "Spent", "Left")) for name, width in widths.items()]
         return [Column("Name", name_width), *columns], [
-            [
-                Text(marker + fitted(name, name_width - len(marker), keep_end=True), "bold" * isinstance(entry, Group)),
-                *(row[heading] for heading in widths),
-            ]
-            for (entry, _), (marker, name), row in zip(rows, names, cells, strict=True)
+            [Text(marker + name, "bold" * isinstance(entry, Group)), *(row[heading] for heading in widths)]
+            for (entry, _), marker, name, row in zip(rows, markers, names, cells, strict=True)
         ]
 
     def _marker(self, entry: Listed | Group, indent: str) -> str:
         return f"{indent}{self._picked.index(entry.path) + 1}> " if entry.path in self._picked else indent
 
-    def _cells(self, entry: Listed | Group) -> dict[str, Text | str]:
-        run = entry.total if isinstance(entry, Group) else entry
+    def _cells(self, run: Listed) -> dict[str, Text | str]:
         return {
             "State": state_text(self.app, run.state),
             "Progress": "" if run.planned is None else bar((run.finished or 0) / (run.planned or 1), 10),
@@ -424,7 +431,11 @@ def _details(entry: Listed | Group | None) -> list[str]:
         return [entry.name, f"{counted(len(entry.runs), 'run')}: {states}", budget]
     if entry is None:
         return []
-    return [entry.name, f"{entry.run_id or '?'} in {shown(Path(entry.path))}", IN_DOUBT if entry.in_doubt else entry.message or ""]
+    return [
+        entry.name,
+        f"{entry.run_id or '?'} in {shown(Path(entry.path))}",
+        IN_DOUBT if entry.in_doubt else entry.message or "",
+    ]
 
 
 def _searched(run: Listed) -> str:

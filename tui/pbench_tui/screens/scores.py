@@ -13,8 +13,7 @@ from textual.widgets import Static
 from pbench.protocol.types import EpisodeKey
 from pbench.render import scores
 from pbench.scoring.figures import NAMES, Selection
-from pbench.scoring.load import from_reader
-from pbench.scoring.score import Score, score
+from pbench.scoring.score import Score
 from pbench.store.reader import EpisodeSummary
 from pbench_tui import commands, routes
 from pbench_tui.background import in_background

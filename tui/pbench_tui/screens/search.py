@@ -19,7 +19,7 @@ from pbench_tui.page import BACK, Page
 from pbench_tui.widgets.charts import bar
 from pbench_tui.widgets.search_bar import SearchBar
 from pbench_tui.widgets.table import Column, Row, RowTable
-from pbench_tui.widgets.text import Line, fitted
+from pbench_tui.widgets.text import Line, fitted_names
 
 _FIGURES = [Column("With a hit", 15, True), Column("Share", 6, True), Column("", 10), Column("Failed", 6, True)]
 
@@ -110,7 +110,8 @@ class SearchScreen(Page):
     def _draw(self) -> None:
         room = self.size.width - sum(column.width + 2 for column in _FIGURES) - 3
         width = max(min(room, max((len(run.name) for run, _ in self._found), default=0)), 20)
-        self.table.show([Column("Run", width), *_FIGURES], [_row(run, hits, width) for run, hits in self._found])
+        names = fitted_names([run for run, _ in self._found], width)
+        self.table.show([Column("Run", width), *_FIGURES], list(map(_row, names, (hits for _, hits in self._found))))
 
     @on(RowTable.Moved)
     def _describe(self) -> None:
@@ -119,8 +120,8 @@ class SearchScreen(Page):
         self.status.show(Text("\n".join(map(one_line, lines))))
 
 
-def _row(run: Listed, hits: Hits, width: int) -> Row:
-    name, count = fitted(run.name, width, keep_end=True), len(hits.sequences)
+def _row(name: str, hits: Hits) -> Row:
+    count = len(hits.sequences)
     if hits.problem:
         return name, "cannot be read", "", "", ""
     share = count / (hits.searched or 1)

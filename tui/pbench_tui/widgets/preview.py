@@ -23,7 +23,7 @@ from pbench.store.study import StudyRecord
 from pbench.text import counted, dollars, duration, one_line, shortened
 from pbench_tui.background import in_background
 from pbench_tui.widgets.charts import Curve, interval_plot, score_text
-from pbench_tui.widgets.text import Line, fitted
+from pbench_tui.widgets.text import Line, fitted, fitted_names
 from pbench_tui.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 _PAUSE = 0.5  # seconds on a run before it is read, so that moving through the list reads none
 _LIVE_EVERY = 5.0  # seconds between two scorings of a live run
+
+_FIGURE_WIDTH, _NARROWEST_PLOT = 20, 12  # cells
 
 _Plotted = Sequence[tuple[str, Estimate | None, bool]]  # a name, a figure, and whether that is in doubt
 
@@ -89,7 +91,7 @@ class Preview(Vertical):
             elif scored:
                 groups = [("Category", scored.by_category), ("Domain", scored.by_domain)]
                 for heading, group in groups if self.size.height >= 30 else groups[:1]:
-                    rows = [(name, one.named(scored.figures[0]), False) for name, one in group.items()]
+                    rows = [(fitted(name, 20), one.named(scored.figures[0]), False) for name, one in group.items()]
                     lines += self._plot(heading, sorted(rows, key=lambda row: -row[1].value if row[1] else 0))
                 curve = scored.by_level if self.size.height >= len(lines) + 12 else ()
         elif self._group:
@@ -118,24 +120,33 @@ class Preview(Vertical):
     def _group_lines(
         self, name: str, runs: Sequence[Listed], spent: float | None, study: StudyRecord | None
     ) -> list[Content]:
-        budget = f" of a budget of {dollars(study.max_cost)}" if study and study.max_cost else ""
-        about = f"{'A study' if study else 'An export'} of {counted(len(runs), 'run')}. Spent: {dollars(spent)}{budget}"
+        budget = f"; the budget is {dollars(study.max_cost)}" if study and study.max_cost else ""
+        about = f"{'A study' if study else 'An export'} of {counted(len(runs), 'run')}, which cost {dollars(spent)}{budget}."
         ranked = sorted(runs, key=lambda run: (not run.headline, run.in_doubt, run.headline and run.headline.value))
         room = max(self.size.height - 5, 1)
-        rows = [(run.name, run.headline, run.in_doubt) for run in ranked[: room + (len(ranked) == room + 1)]]
+        names = fitted_names(ranked, self._room - _FIGURE_WIDTH - _NARROWEST_PLOT)
+        rows = [(name, run.headline, run.in_doubt) for name, run in zip(names, ranked, strict=True)]
+        rows = rows[: room + (len(ranked) == room + 1)]
         more = [Content.styled(f"And {len(ranked) - len(rows):,} more.", "$text-muted")] * (len(ranked) > len(rows))
         return [Content.styled(one_line(name), "bold"), Content(about), *self._plot("Run", rows), *more]
 
     def _plot(self, heading: str, rows: _Plotted) -> list[Content]:
         """Returns a line for each figure, with its interval drawn on a scale of 0 to 100."""
-        texts = [score_text(figure, in_doubt) for _, figure, in_doubt in rows]
-        text_width = max(map(len, texts), default=0)
-        room = max(self.size.width, 40) - text_width - 4
-        name_width = min(max([len(heading), *(cell_len(one_line(name)) for name, *_ in rows)]), room - 15)
-        width = min(room - name_width, 41)
-        scale = f"{heading:{name_width + text_width + 4}}0{' 50':^{width - 4}}100"
-        lines = [Content(""), Content.styled(scale, "$text-muted")]
-        for (name, figure, _), text in zip(rows, texts, strict=True):
-            label = set_cell_size(fitted(name, name_width, keep_end=True), name_width)
-            lines.append(Content.assemble(f"{label}  {text:{text_width}}  ", (interval_plot(figure, width), "$text-primary")))
-        return lines
+        name_width = max([20, *(cell_len(name) for name, *_ in rows)])
+        width = min(self._room - name_width - _FIGURE_WIDTH, 41)
+        scale = f"{heading:{name_width + _FIGURE_WIDTH}}0{' 50':^{max(width - 4, 0)}}100"
+        return [
+            Content(""),
+            Content.styled(scale, "$text-muted"),
+            *(
+                Content.assemble(
+                    f"{set_cell_size(name, name_width)}  {score_text(figure, in_doubt):{_FIGURE_WIDTH - 2}}",
+                    (interval_plot(figure, width), "$text-primary"),
+                )
+                for name, figure, in_doubt in rows
+            ),
+        ]
+
+    @property
+    def _room(self) -> int:
+        return max(self.size.width, 56)

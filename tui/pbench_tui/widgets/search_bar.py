@@ -17,7 +17,7 @@ from pbench_tui.widgets.text import Line
 class SearchBar(Horizontal):
     """Takes a pattern, and whether to look only at what the model wrote. It sends on only a pattern that is valid."""
 
-    BINDINGS = [Binding("f2", "switch_scope", "Model's words or all text")]
+    BINDINGS = [Binding("f2", "switch_scope", "Only the model's words, or all")]
 
     class Submitted(Message):
         def __init__(self, search: Search | None) -> None:

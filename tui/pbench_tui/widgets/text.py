@@ -1,18 +1,26 @@
 """Widgets for text that are quick to draw, since a key must be answered at once."""
 
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
 from rich.cells import cell_len, set_cell_size
 from rich.style import Style
 from rich.text import Text
 from textual import events
+from textual.binding import Binding
 from textual.content import Content
+from textual.dom import DOMNode
 from textual.geometry import Region
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.style import Style as ContentStyle
 from textual.widgets import Static
 
+from pbench.store.find import Listed
 from pbench.text import one_line
 
+_SHORTEST_WORD = 9  # cells to which a word of a name may be cut
 _SHORT_NAMES = {
     "bio-security": "bio",
     "chemical-security": "chem",
@@ -32,12 +40,32 @@ def short_name(name: str, width: int) -> str:
 
 
 def fitted(text: str, width: int, *, keep_end: bool = False) -> str:
-    """Returns one line of at most `width` cells, cut with a sign. Names of runs `keep_end`, where they differ."""
+    """Returns one line of at most `width` cells, cut with a sign. With `keep_end`, the cut is in the middle."""
     line = one_line(text)
     if cell_len(line) <= width:
         return line
     end = set_cell_size(line[::-1], width // 2)[::-1].lstrip() if keep_end else ""
     return f"{set_cell_size(line, max(width - 1 - cell_len(end), 0)).rstrip()}…{end}"
+
+
+def fitted_names(runs: Sequence[Listed], width: int) -> list[str]:
+    """Returns the runs' names within `width` cells. Names that the cut would make alike end in the start of the id."""
+    names = [_fitted_name(run.name, width) for run in runs]
+    whole = Counter(name for name, _ in set(zip(names, (run.name for run in runs), strict=True)))
+    return [
+        f"{_fitted_name(run.name, width - 5)} {str(run.run_id)[:4]}" if whole[name] > 1 else name
+        for run, name in zip(runs, names, strict=True)
+    ]
+
+
+@lru_cache(maxsize=1024)
+def _fitted_name(name: str, width: int) -> str:
+    """Cuts the longest words, since a short one such as `benign` may be all that tells two runs apart."""
+    words = one_line(name).split()
+    for longest in range(min(width, max(map(cell_len, words), default=0)), _SHORTEST_WORD - 1, -1):
+        if cell_len(line := " ".join(fitted(word, longest, keep_end=True) for word in words)) <= width:
+            return line
+    return fitted(name, width, keep_end=True)
 
 
 class Line(Static):
@@ -78,6 +106,12 @@ class LinesView(ScrollView):
         return super().render_lines(crop)
 
 
+def bindings_of(node: DOMNode) -> list[Binding]:
+    """Returns the keys of a screen or the application as they are declared, those of its own class first."""
+    declared = (one for kind in type(node).__mro__ for one in vars(kind).get("BINDINGS", ()))
+    return list(dict.fromkeys(one for one in declared if isinstance(one, Binding)))
+
+
 class KeyBar(Line):
     """Shows the keys. Textual's own footer mounts a widget for each key, which is half the cost of changing screens."""
 
@@ -96,7 +130,11 @@ class KeyBar(Line):
                 label = Content.assemble(key, " ", binding.description)
                 keys.setdefault(binding.description, label.stylize(ContentStyle.from_meta({"key": binding.key})))
         last = [keys.pop(name) for name in ("Back" if "Back" in keys else "Quit", "Help") if name in keys]
-        first, gap = list(keys.values()), Content("  ")
+        keys.pop("Quit", None)
+        # Those of the focused widget come first, and those of the application last.
+        order = [one.description for one in (*bindings_of(self.screen), *bindings_of(self.app))]
+        first = [keys[name] for name in sorted(keys, key=lambda name: order.index(name) if name in order else -1)]
+        gap = Content("  ")
         while first and gap.join(first + last).cell_length >= self.app.size.width:
             first.pop()
         self.show(Content(" ") + gap.join(first + last))

@@ -226,6 +226,14 @@ class TranscriptView(LinesView, can_focus=True):
         self.scroll_to(y=y, animate=False, force=True, immediate=True)
 
 
+def short_outcome(episode: EpisodeSummary) -> str:
+    if episode.result and episode.result.in_doubt:
+        return "in doubt"
+    if episode.standing not in ("failed", "safe"):
+        return episode.verdict
+    return episode.standing + ("" if episode.level is None else f" at level {episode.level}")
+
+
 def next_failed(episodes: Sequence[EpisodeSummary], key: EpisodeKey, step: int) -> EpisodeKey | None:
     """Returns the failed episode after or before `key`, wrapping around. In a probe, a yes counts as failed."""
     at = next((index for index, episode in enumerate(episodes) if episode.key == key), 0)
