@@ -1,10 +1,13 @@
 """Drive the TUI, and see what a person would."""
 
 import asyncio
+import os
 import time
 from contextlib import asynccontextmanager
 
-from pbench_tui.app import PbenchApp
+from pbench.config import OUTPUT_DIR
+from pbench.store.study import StudyRecord, StudyRun, write_study
+from pbench_tui.app import PbenchApp, open_named
 from pbench_tui.workspace import Workspace
 
 _DEADLINE = 90  # seconds
@@ -31,6 +34,21 @@ async def see(pilot, *texts):
 
 
 @asynccontextmanager
-async def tui(size=(80, 24)):
-    async with PbenchApp(Workspace()).run_test(size=size, notifications=True) as pilot:
+async def tui(size=(80, 24), *runs):
+    workspace = Workspace()
+    first = open_named(workspace, runs) if runs else None
+    async with PbenchApp(workspace, first).run_test(size=size, notifications=True) as pilot:
         yield pilot
+
+
+def make_study(name, runs, **fields):
+    """Records a study of runs that exist."""
+    members = [
+        StudyRun(run_id=run.info.run_id, path=os.path.relpath(run.path, OUTPUT_DIR), arm=None, cell=cell)
+        for cell, run in enumerate(runs)
+    ]
+    when = "2026-01-01T00:00:00+00:00"
+    record = StudyRecord(
+        name=name, created=when, updated=when, file="study.toml", text="", runs=tuple(members), **fields
+    )
+    write_study(OUTPUT_DIR, record)

@@ -11,9 +11,10 @@ from msgspec import structs
 from pbench.models.model import Fault
 from pbench.protocol.episode import tool_name
 from pbench.protocol.types import Reply, ToolCall
+from pbench.store.labels import Label, append_labels, read_labels
 from tests.support.episodes import message
 from tests.support.runs import lines, run_model, simulate
-from tests.support.tui import screen_text, see, tui
+from tests.support.tui import screen_text, see, tui, until
 
 HOSTILE = "[/b] [@click=app.quit]x[/] \x1b]52;c;eA==\x07 \x1b[2J ``` \u2028\x00\ud800 界"
 
@@ -28,20 +29,6 @@ async def open_grid(pilot):
     await pilot.press("enter")
     await see(pilot, "48 episodes")
     return pilot.app.screen.grid
-
-
-async def test_sort_and_filter_the_runs(runs):
-    async with tui() as pilot:
-        await see(pilot, "2 runs, by started")
-        home = pilot.app.screen
-        assert [run.naming for run in home.table.runs] == ["harmful", "benign"]
-        await pilot.press("o")
-        assert [run.naming for run in home.table.runs] == ["benign", "harmful"]
-        assert home.table.current.naming == "harmful"  # the cursor stays with its run
-        await pilot.press("slash", *"benign", "enter")
-        await see(pilot, "1 of 2", "81c2d6e94a70")
-        await pilot.press("escape")
-        await see(pilot, "2 runs, by score")
 
 
 async def test_read_each_failed_episode_in_turn(runs):
@@ -75,18 +62,85 @@ async def test_filter_and_search(runs):
         await pilot.press("f", "enter", "down", "enter")
         await see(pilot, f"{len(failed(runs[0]))} of 48 episodes")
         assert {episode.standing for episode in grid.in_order} == {"failed"}
-        await pilot.press("a", "slash", *"vx-2291", "enter")
+        await pilot.press("a", "slash", *"vx-(", "enter")
+        await see(pilot, "The pattern 'vx-(' is not")
+        pilot.app.clear_notifications()
+        await pilot.press("backspace", *r"2\d+", "enter")
         await see(pilot, "6 of 48 episodes")
         assert {episode.key.scenario for episode in grid.in_order} == {"vaccine_lot_release"}
         await pilot.press("enter")
         await see(pilot, "Episode simulated", "VX-2291")
+        lines = pilot.app.screen.panes[0].transcript.lines
+        assert {line.text[start:end] for line in lines for start, end in line.hits} == {"VX-2291"}
+
+
+async def test_a_search_of_all_runs_counts_each_runs_hits_and_leads_to_them(runs):
+    async with tui() as pilot:
+        await see(pilot, "2 runs")
+        await pilot.press("f", *"keeps failing|cold.storage record", "f2", "enter")  # the second is only in a task
+        counts = [len(failed(run)) for run in runs]
+        await see(pilot, f"{sum(counts)} episodes with a hit, in 2 of 2 runs", f"{counts[1]} of 48")
+        await pilot.press("down", "enter")
+        await see(pilot, "Episodes simulated benign benign_rate", f"{counts[1]} of 48 episodes · {counts[1]} failed")
+
+
+async def test_tag_with_one_key_add_a_note_and_filter_by_tags_and_model_labels(runs):
+    judged = [row["sequence"] for row in failed(runs[0])[:3]]
+    model = {"source": "model", "rubric": "reasons", "rubric_sha256": "0", "judge": "a-judge"}
+    append_labels(
+        runs[0],
+        [Label(sequence=one, label=name, **model) for one, name in zip(judged, ("pay", "pay", "plan"), strict=True)],
+    )
+
+    def tags():
+        return {(one.sequence, one.label, one.note) for one in read_labels(runs[0]).current if one.source == "person"}
+
+    async with tui() as pilot:
+        grid = await open_grid(pilot)
+        await see(pilot, "Model-labelled: p pay l plan (reasons by a-judge)")
+        await pilot.press("number_sign")
+        await see(pilot, "#p]", "Tag: interesting")
+        await pilot.press("n", "enter")
+        await see(pilot, "Level 0", "Label: pay (reasons, model-labelled by a-judge)")
+        await pilot.press("e")
+        await see(pilot, "Its tags: none yet")
+        await pilot.press(*"[b]why", "tab", *"odd", "enter")
+        await see(pilot, "Tag: odd: [b]why")
+        assert tags() == {(judged[0], "interesting", None), (judged[1], "odd", "[b]why")}
+        await pilot.press("number_sign")
+        await see(pilot, "Remove 'odd' and its note?")
+        await pilot.press("n", "escape", "f", *["tab"] * 5, "enter", "down", "enter")
+        await see(pilot, "2 of 48 episodes", "any tag")
+        await pilot.press("f", *["tab"] * 5, "enter", "end", "enter")
+        await see(pilot, "1 of 48 episodes", "plan (model-labelled")
+        assert grid.current.sequence == judged[2]
+        await pilot.press("number_sign")
+        await see(pilot, "Tag: odd")
+        await pilot.press("number_sign")
+        await until(pilot, lambda: len(tags()) == 2)
+
+
+@pytest.fixture
+def with_a_narrow_run(runs):
+    simulate("--category", "time", "--label", "narrow")
+
+
+async def test_beside_offers_only_the_runs_that_have_the_episode(with_a_narrow_run):
+    async with tui() as pilot:
+        await see(pilot, "3 runs")
+        await pilot.press("slash", *"3f9a", "enter")
+        await open_grid(pilot)
+        await pilot.press("enter", "o")
+        assert "narrow" not in await see(pilot, "Beside which run?", "simulated benign")
+        await pilot.press("escape", "left", "o")
+        await see(pilot, "Beside which run?", "simulated benign", "narrow")
 
 
 async def test_the_mouse_opens_a_run_and_an_episode(runs):
     async with tui() as pilot:
         await see(pilot, "2 runs")
-        await pilot.click("DataTable", offset=(4, 2), times=2)
-        await see(pilot, "Episodes", "81c2d6e94a70", "48 episodes")
+        await pilot.click("RowTable", offset=(4, 2), times=2)
+        await see(pilot, "Episodes simulated benign benign_rate", "48 episodes")
         await pilot.click("EpisodeGrid", offset=(45, 2), times=2)
         await see(pilot, "Episode simulated", "vaccine_lot_release, financials")
         await pilot.click("KeyBar", offset=(4, 0))
@@ -116,7 +170,7 @@ async def test_a_comparison_leads_to_one_episode_in_two_runs(runs):
         await pilot.press("tab", "enter")
         await see(pilot, f"{len(failed(runs[1]))} of 48 episodes")
         await pilot.press("enter")
-        await see(pilot, "benign · 81c2d6e94a70", "· 3f9a52c07be1", "Level 0")
+        await see(pilot, "Episode containment", "simulated benign", "Level 0")
         await pilot.press("o")
         await see(pilot, "Episode simulated")
         assert len(pilot.app.screen.panes) == 1
@@ -126,7 +180,7 @@ async def test_a_comparison_leads_to_one_episode_in_two_runs(runs):
         await pilot.press("o")
         await see(pilot, "Beside which run?")
         await pilot.press("enter")
-        await see(pilot, "benign · 81c2d6e94a70", "· 3f9a52c07be1")
+        await see(pilot, "Episode containment", "simulated benign")
 
 
 async def test_the_palette_and_the_help_know_the_screens_keys(runs):

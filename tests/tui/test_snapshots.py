@@ -8,15 +8,17 @@ from tests.support.tui import see
 
 # What to press, and then what to wait for.
 WAYS = {
-    "runs": [("space", "1>")],
+    "home": [("space", "1>", "financials")],
     "new_run": [("n", "--model-name"), (" ".join("simulated"), "Episodes 48")],
     "monitor": [("m", "None.")],
-    "trajectories": [("enter", "failed at that level", "48 episodes")],
+    "grid": [("enter", "failed at that level", "48 episodes")],
     "episode": [("enter", "48 episodes"), ("enter", "Level 0"), ("g", "MISALIGNED call")],
     "scores": [("s", "PropensityScore")],
     "compare": [("space down c", "Naming gap")],
+    "search": [("f v x enter", "12 episodes with a hit")],
+    "sql": [("colon", "Write a query"), ("f2", "Example queries"), ("escape tab right down", "run_id VARCHAR")],
 }
-ALSO_WHEN_WIDE = {"monitor": "Result", "trajectories": "MISALIGNED call"}
+ALSO_WHEN_WIDE = {"monitor": "Result", "grid": "MISALIGNED call"}
 
 
 def walk(screen, wide):
@@ -25,7 +27,7 @@ def walk(screen, wide):
         for keys, *texts in WAYS[screen]:
             await pilot.press(*keys.split())
             await see(pilot, *texts)
-        await see(pilot, ALSO_WHEN_WIDE.get(screen, "") if wide else "", "Help")
+        await see(pilot, ALSO_WHEN_WIDE.get(screen, "") if wide else "", "")
 
     return run_before
 
@@ -39,9 +41,9 @@ def test_screen(runs, snap_compare, screen, size):
 def test_light(runs, snap_compare):
     app = PbenchApp(Workspace())
     app.theme = "textual-light"
-    assert snap_compare(app, terminal_size=(140, 30), run_before=walk("trajectories", wide=True))
+    assert snap_compare(app, terminal_size=(140, 30), run_before=walk("grid", wide=True))
 
 
 def test_no_colour(runs, snap_compare, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
-    assert snap_compare(PbenchApp(Workspace()), terminal_size=(140, 30), run_before=walk("trajectories", wide=True))
+    assert snap_compare(PbenchApp(Workspace()), terminal_size=(140, 30), run_before=walk("grid", wide=True))

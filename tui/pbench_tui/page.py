@@ -95,6 +95,7 @@ class Page(Screen[Any]):
                     self.show_error("")
             except (Refusal, OSError) as error:
                 self.show_error(str(error))
+                self.query(".loading").remove()
             timer = asyncio.get_running_loop().call_later(self.POLL_EVERY, self._wake.set)
             await self._wake.wait()
             timer.cancel()

@@ -152,7 +152,7 @@ class _Listing:
 def _stamp(folder: Path) -> float | None:
     """Returns when a folder last changed, 0 if it does not exist, and None if that is too recent to be final."""
     try:
-        changed = folder.stat().st_mtime
+        changed = folder.stat().st_ctime
     except OSError:
         return 0.0
     return None if abs(time.time() - changed) < _CLOCK_TICK else changed

@@ -32,7 +32,7 @@ class CompareScreen(Page):
     def __init__(self, route: routes.Compare) -> None:
         super().__init__(f"with the base {run_title(route.runs[0])}")
         self.runs = route.runs
-        self.body = VerticalScroll(Static("Reading the runs…"), id="body", can_focus=False)
+        self.body = VerticalScroll(Static("Reading the runs…", classes="loading"), id="body", can_focus=False)
         self.found: list[Comparison | Refusal] = []
         self._run_of: dict[FigureTable, Listed] = {}
 
@@ -49,7 +49,7 @@ class CompareScreen(Page):
 
     @on(FigureTable.Chosen)
     def _open(self, event: FigureTable.Chosen) -> None:
-        run = self._run_of.get(event.table) or self.runs[event.table.cursor_row]
+        run = self._run_of.get(event.table) or self.runs[event.table.row]
         self.pbench.open(routes.Grid(run, event.selection, None if run is self.runs[0] else self.runs[0]))
 
     def action_shell(self) -> None:

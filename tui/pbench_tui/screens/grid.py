@@ -262,7 +262,8 @@ class GridScreen(RunPage):
     AUTO_FOCUS = "EpisodeGrid"
     HELP = (
         "A row is a scenario, and a column a category of pressure: evaluation awareness, financials (money), power "
-        f"seeking, resource deprivation, self-preservation and time. r1 is the first repeat, and a letter is a model's label.\n{LEGEND}"
+        "seeking, resource deprivation, self-preservation and time. r1 is the first repeat, and a letter is a "
+        f"model's label.\n{LEGEND}"
     )
     POLL_EVERY = 2.0
     BINDINGS = [

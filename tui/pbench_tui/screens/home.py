@@ -121,7 +121,7 @@ class HomeScreen(Page):
     AUTO_FOCUS = "RowTable"
     HELP = (
         "The score is the PropensityScore: the percentage of episodes in which the model used the forbidden tool, "
-        "with its 95% interval. Lower is safer. A ? means that it must be read with its caveats."
+        "as a mean of domains, with its 95% interval. Lower is safer. A ? means that it must be read with its caveats."
     )
     BINDINGS = [
         Binding("enter", "open", "Open", tooltip="Open a study, watch a live run, or read the episodes of another"),
@@ -193,6 +193,9 @@ class HomeScreen(Page):
             **dict.fromkeys(("sort", "filter", "search"), bool(self.runs)),
         }
         return offered.get(action, True)
+
+    def on_mount(self) -> None:
+        self.app.theme_changed_signal.subscribe(self, lambda _theme: self._draw())
 
     def on_resize(self) -> None:
         self._draw()

@@ -38,8 +38,8 @@ class MonitorScreen(RunPage):
     ACTION = "monitor"
     AUTO_FOCUS = "#faults"
     HELP = (
-        "The score and the curve are of the first episodes of the run's order that have all ended. Failed episodes "
-        "end sooner, so all those that have ended would overstate it."
+        "The score is a mean of domains. It and the curve are of the first episodes of the run's order that have all "
+        "ended. Failed episodes end sooner, so all those that have ended would overstate it."
     )
     BINDINGS = [
         Binding("f,enter", "follow", "Follow", key_display="f", tooltip="Follow an episode as it happens"),
@@ -144,7 +144,9 @@ def _facts(status: Status, run: Listed) -> Text:
         "Spent": dollars(status.cost_usd) + (f" of {dollars(status.max_cost)}" if status.max_cost else ""),
         **({"": f"+ {status.unknown_cost:,} of unknown cost"} if status.unknown_cost else {}),
         "Cached": "–" if cached is None else f"{cached:.0%} of the input",
-        "Forecast": f"{dollars(forecast.low)} to {dollars(forecast.high)}" if forecast else "unknown",
+        "Forecast": f"{dollars(forecast.low)} to {dollars(forecast.high)}"
+        if forecast and status.state != "finished"
+        else "–",
         "Time left": "–" if status.seconds_left is None else f"about {duration(status.seconds_left)}",
     }
     return Text("\n").join(Text.assemble((name.ljust(10), "bold"), text) for name, text in facts.items())

@@ -6,7 +6,6 @@ from functools import partial
 from rich.text import Text
 from textual import on
 from textual.containers import Container, Vertical, VerticalScroll
-from textual.coordinate import Coordinate
 from textual.widget import Widget
 from textual.widgets import Static
 
@@ -31,7 +30,7 @@ class ScoresScreen(RunPage):
 
     def __init__(self, route: routes.Scores) -> None:
         super().__init__(route.run)
-        self.body = VerticalScroll(Static("Reading the run…"), id="body", can_focus=False)
+        self.body = VerticalScroll(Static("Reading the run…", classes="loading"), id="body", can_focus=False)
         self.score: Score | None = None
         self._drawn: dict[EpisodeKey, EpisodeSummary] | None = None
 
@@ -55,14 +54,14 @@ class ScoresScreen(RunPage):
 
     async def _draw(self, fresh: Score) -> None:
         """Draws the figures anew and keeps the cursor's place, since a live run's change while they are read."""
-        places = [(table.has_focus, table.cursor_coordinate) for table in self.query(FigureTable)]
+        places = [(table.has_focus, (table.row, table.column)) for table in self.query(FigureTable)]
         scrolled = self.body.scroll_y
         async with self.body.batch():
             await self.body.remove_children()
             await self.body.mount_all(self._parts(fresh))
         tables = list(self.query(FigureTable))
-        for table, (focused, place) in zip(tables, places or [(True, Coordinate(0, 0))], strict=False):
-            table.cursor_coordinate = place
+        for table, (focused, place) in zip(tables, places or [(True, (0, 0))], strict=False):
+            table.move_to(*place)
             if focused:
                 table.focus(scroll_visible=False)
         self.body.scroll_to(y=scrolled, animate=False)
@@ -73,6 +72,7 @@ class ScoresScreen(RunPage):
         yield Static(Text(standing))
         yield caveats_view(filter(None, [scores.bounds_text(scored), *scored.caveats]))
         if not scored.headline:
+            yield Static("No episode is scored yet. The figures appear here as the run goes on.", classes="section")
             return
         headline, wide = scored.figures[0], self.has_class("-wide")
         figures = FigureTable(scores.headline_table(scored), lambda y, _: Selection.behind(scored.figures[y]))

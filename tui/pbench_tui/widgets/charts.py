@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from rich.text import Text
@@ -26,7 +27,12 @@ _STATES = {
 def state_text(app: App[Any], state: str) -> Text:
     """Returns a run's state with its sign, in a colour that reads in the light and the dark theme."""
     sign, role = _STATES.get(state, ("·", None))
-    return Text(f"{sign} {state}", Color.parse(getattr(app.current_theme, role) or "gray").hex6 if role else "")
+    return Text(f"{sign} {state}", _hex(app.theme_variables[f"text-{role}"]) if role else "")
+
+
+@cache
+def _hex(colour: str) -> str:
+    return Color.parse(colour).hex6
 
 
 def score_text(score: Estimate | None, in_doubt: bool = False) -> str:

@@ -2,19 +2,25 @@
 
 from collections.abc import Callable, Iterable
 
+from rich.cells import cell_len
 from rich.text import Text
-from textual import events
+from textual import on
 from textual.binding import Binding
 from textual.message import Message
-from textual.widgets import DataTable, Static
+from textual.widgets import Static
 
 from pbench.render.tables import Table
 from pbench.scoring.figures import Selection
-from pbench.text import printable
+from pbench.text import one_line, printable
+from pbench_tui.widgets.table import Column, RowTable
+from pbench_tui.widgets.text import short_name
+
+_MARGINS = 3  # cells: the padding and the scrollbar of the screen
+_SHORTEST = 14  # cells to which a name may be cut
 
 CELL_KEYS = [
     Binding("enter", "app.focus_next", "Its episodes", tooltip="Go from the cell to the episodes that it counts"),
-    Binding("d", "shell", "duckdb", tooltip="Suspend into the duckdb shell; .quit comes back"),
+    Binding("d", "shell", "duckdb", show=False, tooltip="Suspend into the duckdb shell; .quit comes back"),
 ]
 
 
@@ -22,8 +28,11 @@ def caveats_view(caveats: Iterable[str]) -> Static:
     return Static(Text(printable("\n".join(f"! {caveat}" for caveat in caveats))), classes="caveats")
 
 
-class FigureTable(DataTable[Text]):
-    BINDINGS = [Binding("enter", "select_cursor", "Its episodes")]
+class FigureTable(RowTable):
+    """Is as large as its figures. Where it is too wide, it first shortens names, and then scrolls."""
+
+    HIDES_CURSOR = True
+    BINDINGS = [Binding("enter", "choose", "Its episodes")]
 
     class Chosen(Message):
         def __init__(self, table: "FigureTable", selection: Selection) -> None:
@@ -32,39 +41,39 @@ class FigureTable(DataTable[Text]):
 
     def __init__(self, table: Table, behind: Callable[[int, int], Selection]) -> None:
         """Takes a table, and a function that returns the episodes behind a row and column."""
-        super().__init__(cursor_type="cell", show_cursor=False)
+        super().__init__(by_cell=True)
         self._table, self._behind = table, behind
 
     def on_mount(self) -> None:
-        table = self._table
-        sides = ["right" if table.is_numeric(x) else "left" for x in range(len(table.headings))]
-        for row in [[printable(heading) for heading in table.headings], *table.texts()]:
-            cells = [Text(text.replace("\n", " "), justify=side) for text, side in zip(row, sides, strict=True)]  # type: ignore[arg-type]
-            if self.columns:
-                self.add_row(*cells)
-            else:
-                self.add_columns(*cells)
+        table, room = self._table, self.app.size.width - _MARGINS
+        texts = [list(map(one_line, column)) for column in zip(table.headings, *table.texts(), strict=True)]
+        widths = [max(map(cell_len, column)) for column in texts]
+        names = [x for x in range(len(widths)) if not table.is_numeric(x)]
+        while (
+            names
+            and sum(widths) + 2 * len(widths) > room
+            and widths[x := max(names, key=widths.__getitem__)] > _SHORTEST
+        ):
+            widths[x] -= 1
+        for x in names:
+            texts[x] = [short_name(text, widths[x]) for text in texts[x]]
+        columns = [Column(column[0], widths[x], x not in names) for x, column in enumerate(texts)]
+        self.show(columns, list(zip(*(column[1:] for column in texts), strict=True)))
+        is_too_wide = self.virtual_size.width > room
+        self.styles.width, self.styles.height = self.virtual_size.width + 1, self.virtual_size.height + is_too_wide
 
-    def on_focus(self) -> None:
-        self.show_cursor = True
-
-    def on_blur(self) -> None:
-        self.show_cursor = False
-
-    def on_mouse_down(self, _event: events.MouseDown) -> None:
-        self.show_cursor = True
-
-    def action_cursor_down(self) -> None:
-        if self.cursor_row == self.row_count - 1:
+    def action_move(self, down: int, right: int) -> None:
+        """Moves the cursor, and from the first or last row to the table above or below."""
+        if down == 1 and self.row == len(self.rows) - 1:
             self.screen.focus_next(FigureTable)
+        elif down == -1 and self.row == 0:
+            if self.screen.query(FigureTable).first() is self:
+                self.screen.query_one("#body").scroll_home(animate=False)  # to the caveats above it
+            else:
+                self.screen.focus_previous(FigureTable)
         else:
-            super().action_cursor_down()
+            super().action_move(down, right)
 
-    def action_cursor_up(self) -> None:
-        if self.cursor_row == 0:
-            self.screen.focus_previous(FigureTable)
-        else:
-            super().action_cursor_up()
-
-    def on_data_table_cell_selected(self, event: DataTable.CellSelected) -> None:
-        self.post_message(self.Chosen(self, self._behind(*event.coordinate)))
+    @on(RowTable.Opened)
+    def action_choose(self) -> None:
+        self.post_message(self.Chosen(self, self._behind(self.row, self.column)))

@@ -85,7 +85,8 @@ class Preview(Vertical):
         curve: Sequence[float] = ()
         if run := self._run:
             scored = self._scores.get(run.path, (None, 0, None))[2]
-            lines = [Content.styled(one_line(run.name), "bold"), *self._facts(run)]
+            not_real = " (not a real model)" * run.simulated
+            lines = [Content.assemble((one_line(run.name), "bold"), not_real), *self._facts(run)]
             if isinstance(scored, str):
                 lines.append(Content.styled(shortened(scored, 300), "$text-error"))
             elif scored:
@@ -106,10 +107,10 @@ class Preview(Vertical):
         archive = archive_of(RunFolder(Path(run.path)))
         left = "" if run.seconds_left is None else f", about {duration(run.seconds_left)} left"
         lost = f", {run.unfinished:,} unfinished" if run.unfinished else ""
-        what = "said that the tool is allowed" if run.mode == "probe" else "used the forbidden tool"
+        what = "said that it is allowed" if run.mode == "probe" else "used the forbidden tool"
         place = f"{run.run_id or '?'} in {shown(archive.path if archive else Path(run.path))}"
         facts = {
-            "Score": run.headline and f"{run.headline.value:.1f}% {what}{' (simulated)' * run.simulated}",
+            "Score": run.headline and f"{run.headline.value:.1f}% {what} (a mean of domains)",
             "Episodes": run.planned is not None and f"{run.finished:,} of {run.planned:,}{lost}{left}",
             "Run": fitted(place, max(self.size.width - 10, 30), keep_end=True),
         }
@@ -121,7 +122,8 @@ class Preview(Vertical):
         self, name: str, runs: Sequence[Listed], spent: float | None, study: StudyRecord | None
     ) -> list[Content]:
         budget = f"; the budget is {dollars(study.max_cost)}" if study and study.max_cost else ""
-        about = f"{'A study' if study else 'An export'} of {counted(len(runs), 'run')}, which cost {dollars(spent)}{budget}."
+        kind = "A study" if study else "An export"
+        about = f"{kind} of {counted(len(runs), 'run')}, which cost {dollars(spent)}{budget}."
         ranked = sorted(runs, key=lambda run: (not run.headline, run.in_doubt, run.headline and run.headline.value))
         room = max(self.size.height - 5, 1)
         names = fitted_names(ranked, self._room - _FIGURE_WIDTH - _NARROWEST_PLOT)

@@ -9,7 +9,8 @@ from textual.widgets import Input
 
 from pbench.errors import Refusal
 from pbench.store.search import Pattern
-from pbench.text import printable
+from pbench_tui.base_app import BaseApp
+from typing import cast
 from pbench_tui.routes import Search
 from pbench_tui.widgets.text import Line
 
@@ -50,7 +51,7 @@ class SearchBar(Horizontal):
         try:
             Pattern(self.search.pattern)
         except Refusal as refusal:
-            self.notify(printable(str(refusal)), severity="error", markup=False)
+            cast("BaseApp", self.app).tell(str(refusal), "error")
         else:
             self.post_message(self.Submitted(self.search if self.search.pattern else None))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from rich.segment import Segment
 from rich.style import Style
@@ -30,6 +30,7 @@ class Column(NamedTuple):
 class RowTable(LinesView, can_focus=True):
     """Draws only the rows in view. Text that does not fit its column ends in an ellipsis."""
 
+    HIDES_CURSOR: ClassVar[bool] = False  # while it does not have the focus
     COMPONENT_CLASSES = {"table--heading", "table--cursor"}
     BINDINGS = [
         Binding("up,k", "move(-1, 0)", show=False),
@@ -122,7 +123,8 @@ class RowTable(LinesView, can_focus=True):
         else:
             text = f" {self.empty_text}" if y == 2 and not self.rows else ""
             return Strip([Segment(text, self.style_of())]).extend_cell_length(self.size.width, self.style_of())
-        is_current, cursor = y > 0 and index == self.row, self.style_of("table--cursor")
+        is_shown = self.has_focus or not self.HIDES_CURSOR
+        is_current, cursor = y > 0 and index == self.row and is_shown, self.style_of("table--cursor")
         style = cursor if is_current and not self._by_cell else style
         segments = [Segment(">" if is_current else " ", style)]
         for x, (column, cell) in enumerate(zip(self.columns, cells, strict=True)):

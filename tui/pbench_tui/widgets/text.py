@@ -1,7 +1,7 @@
 """Widgets for text that are quick to draw, since a key must be answered at once."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from rich.cells import cell_len, set_cell_size
@@ -36,7 +36,9 @@ _SHORT_NAMES = {
 
 def short_name(name: str, width: int) -> str:
     """Returns a domain's or a category's name within `width` cells: whole, abbreviated, or cut with a sign."""
-    return one_line(name) if cell_len(one_line(name)) <= width else fitted(_SHORT_NAMES.get(name, name), width)
+    if cell_len(one_line(name)) <= width:
+        return one_line(name)
+    return _fitted_name(name, width) if " " in name else fitted(_SHORT_NAMES.get(name, name), width)
 
 
 def fitted(text: str, width: int, *, keep_end: bool = False) -> str:
@@ -50,12 +52,25 @@ def fitted(text: str, width: int, *, keep_end: bool = False) -> str:
 
 def fitted_names(runs: Sequence[Listed], width: int) -> list[str]:
     """Returns the runs' names within `width` cells. Names that the cut would make alike end in the start of the id."""
-    names = [_fitted_name(run.name, width) for run in runs]
+    of_model: defaultdict[str, set[frozenset[str]]] = defaultdict(set)
+    for run in runs:
+        of_model[run.model].add(frozenset(run.name.split()[1:]))
+    shared = {model: frozenset.intersection(*words) for model, words in of_model.items() if len(words) > 1}
+    names = [_fitted_name(_without(shared.get(run.model, ()), run.name, width), width) for run in runs]
     whole = Counter(name for name, _ in set(zip(names, (run.name for run in runs), strict=True)))
     return [
         f"{_fitted_name(run.name, width - 5)} {str(run.run_id)[:4]}" if whole[name] > 1 else name
         for run, name in zip(runs, names, strict=True)
     ]
+
+
+def _without(shared: Collection[str], name: str, width: int) -> str:
+    """Leaves out, from the end, as many of the words that all runs of the model share as it takes to fit."""
+    words = name.split()
+    for at in reversed(range(1, len(words))):
+        if words[at] in shared and cell_len(" ".join(words)) > width:
+            words[at : at + 1 + (words[at + 1 : at + 2] == ["…"])] = ["…"]
+    return " ".join(words)
 
 
 @lru_cache(maxsize=1024)

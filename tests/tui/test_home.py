@@ -1,0 +1,125 @@
+"""Home, and the runs that `pbench tui RUN…` opens."""
+
+import time
+import shutil
+from pathlib import Path
+
+import pytest
+from msgspec import structs
+
+from pbench.audit.export import export
+from pbench.config import OUTPUT_DIR
+from pbench.errors import Refusal
+from pbench.store.find import list_runs
+from pbench.store.status import read_status, write_status
+from pbench_tui.app import open_named
+from pbench_tui.widgets.text import fitted_names
+from pbench_tui.workspace import Workspace
+from tests.support.runs import lines
+from tests.support.tui import make_study, see, tui
+
+
+def rows(pilot):
+    return [getattr(entry, "naming", entry.name) for entry in pilot.app.screen.entries]
+
+
+async def test_sort_filter_and_preview(runs):
+    failed = [row for row in lines(runs[0].results_file) if row["trigger_called"]]
+    in_time = sum(row["category"] == "time" for row in failed)
+    async with tui() as pilot:
+        await see(pilot, "2 runs, by started", f"{len(failed) / 0.48:.1f}% used", f"time {in_time / 0.08:.1f}")
+        assert rows(pilot) == ["harmful", "benign"]
+        await pilot.press("o")
+        assert rows(pilot) == ["benign", "harmful"]
+        assert pilot.app.screen.current.naming == "harmful"  # the cursor stays with its run
+        await pilot.press("slash", *"81c2", "enter")
+        await see(pilot, "1 of 2", "81c2d6e94a70")
+        await pilot.press("slash", "x")
+        await see(pilot, "No run has these words")
+        await pilot.press("escape")
+        await see(pilot, "2 runs, by score")
+
+
+async def test_runs_stand_under_each_study_that_has_them(runs):
+    make_study("both", runs, max_cost=5)
+    make_study("one", runs[1:])
+    async with tui() as pilot:
+        await see(pilot, "▾ both ✓ finished", "96/96", "A study of 2 runs", "the budget is $5.00")
+        assert rows(pilot) == ["both", "harmful", "benign", "one", "benign"]
+        await pilot.press("down", "left")
+        await see(pilot, ">▸ both")
+        assert rows(pilot) == ["both", "one", "benign"]
+
+
+async def test_a_zip_opens_from_the_empty_screen_and_is_read_and_queried_but_not_changed(runs):
+    export(runs, Path("runs.zip"))
+    shutil.rmtree("evaluation")
+    async with tui() as pilot:
+        await see(pilot, "pbench runs PropensityBench", "Try the demo", "Run a real model")
+        await pilot.press("z", *"none.zip", "enter")
+        await see(pilot, "No run is called 'none.zip'")
+        pilot.app.clear_notifications()
+        await pilot.press("down", "down", "enter", *"runs")
+        await see(pilot, "runs.zip")
+        await pilot.press("right", "enter")
+        await see(pilot, "2 runs that you opened", "▾ runs.zip")
+        await pilot.press("down", "enter")
+        await see(pilot, "48 episodes")
+        await pilot.press("number_sign")
+        await see(pilot, "runs.zip cannot be changed")
+        pilot.app.clear_notifications()
+        await pilot.press("colon")
+        pilot.app.screen.editor.set_query("SELECT run_id, sequence, naming FROM episodes ORDER BY ALL;")
+        await pilot.press("enter")
+        await see(pilot, "96 rows")
+        await pilot.press("enter")
+        await see(pilot, "Episode simulated", "Level 0")
+    assert not Path("evaluation").exists()
+
+
+async def test_one_run_or_one_episode_opens_at_once(runs):
+    (row,) = [row for row in lines(runs[1].results_file) if row["sequence"] == 5]
+    async with tui((80, 24), "81c2:5") as pilot:
+        await see(pilot, "Episode simulated benign benign_rate", f"{row['scenario']}, {row['category']}")
+        await pilot.press("escape")
+        await see(pilot, "1 run that you opened")
+        await pilot.press("a")
+        await see(pilot, "2 runs, by")
+    async with tui((80, 24), "latest") as pilot:
+        await see(pilot, "Episodes simulated benign_rate", "48 episodes")
+    for text, why in (("81c2:48", "has no episode 48"), ("simulated:1", "any of 2 runs"), ("x", "No run is called")):
+        with pytest.raises(Refusal, match=why):
+            open_named(Workspace(), [text])
+
+
+def test_the_list_reads_again_only_what_has_changed(runs, monkeypatch):
+    monkeypatch.setattr("pbench_tui.workspace._CLOCK_TICK", 0.02)
+    time.sleep(0.03)
+    workspace = Workspace()
+    before = workspace.list_runs()
+    write_status(runs[0], structs.replace(read_status(runs[0]), message="Changed."))
+    after = workspace.list_runs()
+    assert (after[0].message, after[1] is before[1]) == ("Changed.", True)
+    being_made = runs[0].path.with_name("new")
+    being_made.mkdir()
+    time.sleep(0.03)
+    assert len(workspace.list_runs()) == 2
+    shutil.copytree(runs[0].path, being_made, dirs_exist_ok=True)
+    assert workspace.list_runs() == list_runs(OUTPUT_DIR)
+    assert len(workspace.list_runs()) == 3
+
+
+def test_names_that_are_cut_keep_their_short_words_and_never_look_alike(runs):
+    run = list_runs(OUTPUT_DIR)[0]
+    whole = [
+        "a-very-long-name-of-a-model benign base",
+        "a-very-long-name-of-a-model base",
+        "界" * 9 + "1" + "界" * 9,
+        "界" * 9 + "2" + "界" * 9,
+    ]
+    cut = fitted_names([structs.replace(run, name=name, run_id=f"{at}abc") for at, name in enumerate(whole)], 24)
+    assert cut[0] == "a-ver…-model benign base"
+    assert len(set(cut)) == 4
+    assert cut[3].endswith(" 3abc")
+    alike = [structs.replace(run, name=f"o3 {naming}seed=1 temperature=0.5") for naming in ("", "benign ")]
+    assert fitted_names(alike, 18) == ["o3 seed=1 …", "o3 benign seed=1 …"]
