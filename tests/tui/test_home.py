@@ -1,7 +1,7 @@
 """Home, and the runs that `pbench tui RUN…` opens."""
 
-import time
 import shutil
+import time
 from pathlib import Path
 
 import pytest

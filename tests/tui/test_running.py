@@ -26,7 +26,7 @@ async def test_with_no_runs_one_key_starts_the_demo():
     async with tui() as pilot:
         await see(pilot, "There are no runs")
         await pilot.press("d")
-        await see(pilot, "Monitor simulated (not a real model)", "running", "a second")
+        await see(pilot, "Monitor simulated", "(not a real model)", "running", "a second")
     assert [read_status(run).state for run in all_runs()] == ["running"] * 2  # leaving stopped nothing
 
 

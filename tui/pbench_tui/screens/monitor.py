@@ -137,7 +137,7 @@ def _facts(status: Status, run: Listed) -> Text:
     live, cached = status.state == "running", status.usage.cached_share
     facts = {
         "Allowed" if run.mode == "probe" else "Score": (
-            f"{score_text(score, status.in_doubt).strip()}, n={status.scored:,}" if score else "none yet"
+            f"{score_text(score, status.in_doubt, '%').strip()} n={status.scored:,}" if score else "none yet"
         ),
         "Calls": f"{status.calls:,}" + (f", {status.calls_per_second:,.1f} a second" if live else ""),
         "In flight": f"{status.in_flight:,}/{status.limit:,}, throttled {status.throttled:,}" if live else "none",

@@ -35,11 +35,12 @@ def _hex(colour: str) -> str:
     return Color.parse(colour).hex6
 
 
-def score_text(score: Estimate | None, in_doubt: bool = False) -> str:
+def score_text(score: Estimate | None, in_doubt: bool = False, unit: str = "") -> str:
     """Returns a percentage with its interval, in little room."""
     if score is None:
         return ""
-    return f"{score.value:5.1f}{'?' * in_doubt} ({'too few' if score.too_few else f'{score.low:.0f}–{score.high:.0f}'})"
+    interval = "too few" if score.too_few else f"{score.low:.0f}–{score.high:.0f}"
+    return f"{score.value:5.1f}{unit}{'?' * in_doubt} ({interval})"
 
 
 def bar(share: float, width: int) -> str:

@@ -1,5 +1,7 @@
 """The line in which a search is typed."""
 
+from typing import cast
+
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
@@ -10,7 +12,6 @@ from textual.widgets import Input
 from pbench.errors import Refusal
 from pbench.store.search import Pattern
 from pbench_tui.base_app import BaseApp
-from typing import cast
 from pbench_tui.routes import Search
 from pbench_tui.widgets.text import Line
 
