@@ -3,8 +3,10 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from pbench.errors import Refusal
 from pbench.render.tables import Cell, Table
 from pbench.render.transcript import Transcript
 from pbench.scoring.labels import LabelSummary, Quote, stored_summaries
@@ -64,7 +66,7 @@ def report_sections(runs: Sequence[ScoredRun]) -> tuple[list[ReportSection], lis
     """Returns the sections on labels, and the episodes that their quotes lead to."""
     groups = defaultdict(list)
     for summary in (summary for run in runs for summary in stored_summaries(run)):
-        groups[summary.rubric, summary.rubric_sha256, summary.judge].append(summary)
+        groups[summary.rubric, summary.rubric_sha256, summary.judge, *sorted(summary.labels)].append(summary)
     readers = {run.run_id: RunReader(run.folder, run.folder.path.parent) for run in runs}
     quoted: dict[tuple[str, int], Transcript] = {}
 
@@ -73,7 +75,9 @@ def report_sections(runs: Sequence[ScoredRun]) -> tuple[list[ReportSection], lis
             reader = readers[summary.run_id]
             reader.catch_up()
             episode = reader.episode(sequence, summary.name)
-            steps = [step for step in reader.steps(episode.key) if step.kind != "system"]
+            steps = []
+            with suppress(Refusal):  # a run that has lost its inputs still has scores to report
+                steps = [step for step in reader.steps(episode.key) if step.kind != "system"]
             quoted[summary.run_id, sequence] = Transcript(summary.name, summary.run_id, episode, steps)
         return quoted[summary.run_id, sequence]
 

@@ -8,6 +8,7 @@ from pbench.render import leaderboard as boards
 from pbench.render import plots, scores
 from pbench.render.drawing import Plot
 from pbench.render.html import template
+from pbench.render.labels import report_sections
 from pbench.render.runs import provenance_facts
 from pbench.scoring.compare import Comparison
 from pbench.scoring.leaderboard import (
@@ -33,12 +34,15 @@ def report_page(runs: Sequence[ScoredRun], interval: Interval = "scenarios") -> 
     scored = [ranked.get((run.run_id, run.name)) or score(run, interval) for run in runs]
     pairs = [namings for namings in paired_by_naming(runs) if len(namings) == 2]
     gap = naming_comparison(pairs[0], interval) if len(pairs) == 1 else None
+    label_sections, quoted_episodes = report_sections(runs)
     page = template("report.html.jinja").render(
         runs=[(one, provenance_facts(run)) for one, run in zip(scored, runs, strict=True)],
         subject=", ".join(dict.fromkeys(one.study or one.title for one in scored)),
         rows=rows,
         arms=arms_against_first(runs, interval),
         gap=gap,
+        label_sections=label_sections,
+        quoted_episodes=quoted_episodes,
         figures=_figures(rows, gap),
         in_detail=len(runs) <= _MOST_RUNS_IN_DETAIL,
         width=_WIDTH,

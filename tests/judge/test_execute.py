@@ -141,3 +141,26 @@ def test_two_processes_never_pay_for_the_same_labels():
     with serve(answer) as provider:
         summary(provider, "--sample", 1)
     assert (second[0].returncode, "Another process" in second[0].stderr) == (2, True)
+
+
+def test_the_simulated_judge_is_marked_and_its_quotes_lead_to_episodes_in_an_export_that_verifies():
+    before = pbench("score", "latest", "--json").stdout
+    assert "The judge is simulated" in pbench("judge", "latest", "--rubric", "reasons", "-m", "simulated").stdout
+    pbench("export", "latest", "-o", "runs.zip")
+    pbench("verify", "runs.zip")
+    pbench("report", "runs.zip")
+    page = Path("report.html").read_text()
+    links = re.findall(r'<blockquote>\(Simulated.*?<a href="#(.*?)"', page)
+    assert (bool(links), all(f'id="{link}"' in page for link in links)) == (True, True)
+    assert ("model-labelled by the simulated judge" in page, pbench("score", "latest", "--json").stdout) == (
+        True,
+        before,
+    )
+    assert "cannot be changed" in pbench("judge", "runs.zip", "--rubric", "reasons", "-m", "simulated", expect=2).stderr
+
+
+def test_a_rubrics_text_stays_text_in_the_report():
+    Path("mine.toml").write_text('question = "<script>?"\n[labels]\n"<b>a" = "A."\n"=1+1" = "B."\n')
+    table = pbench("judge", "latest", "--rubric", "mine.toml", "-m", "simulated", "--format", "csv").stdout
+    pbench("report", "latest")
+    assert (re.search("<script|<b>", Path("report.html").read_text()), "\n=1+1" in table) == (None, False)
