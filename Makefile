@@ -7,9 +7,9 @@ BIN := .venv/bin
 READY := .venv/.ready
 TEST_READY := .venv/.ready-to-test
 
-# MODEL reaches the shell as a variable, so that no character of a name is taken for syntax.
-export MODEL
-DEMO = $(if $(MODEL)$(filter --resume% --like%,$(ARGS)),,yes)
+# MODEL and FILE reach the shell as variables, so that no character of a name is taken for syntax.
+export MODEL FILE
+DEMO = $(if $(MODEL)$(filter study,$@)$(filter --resume% --like%,$(ARGS)),,yes)
 WHICH_MODEL = $(if $(MODEL),--model-name "$$MODEL",$(if $(DEMO),--model-name simulated))
 
 # CONTAINER=1 or 0 decides. Unset, all but the demo runs in the container where Docker answers.
@@ -19,13 +19,17 @@ endif
 WHERE = $(if $(CONTAINER),PBENCH_CONTAINER=$(CONTAINER) PBENCH_PREFER_CONTAINER=0,$(if $(DEMO),,PBENCH_PREFER_CONTAINER=1))
 
 .DEFAULT_GOAL := help
-.PHONY: help run replicate tui sql data image image-offline image-check requirements wheel docs test lint bench
+.PHONY: help run study replicate tui sql data image image-offline image-check requirements wheel docs test lint bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 run: $(READY) ## Evaluate MODEL=name [ARGS="flags"] [CONTAINER=0|1]; with no MODEL, a free simulated demo
 	@$(WHERE) $(BIN)/pbench run $(WHICH_MODEL) --fetch $(ARGS)
+
+study: $(READY) ## Run the study in FILE=study.toml [ARGS="flags"] [CONTAINER=0|1]
+	$(if $(FILE),,$(error Name the study file, as in: make study FILE=study.toml))
+	@$(WHERE) $(BIN)/pbench study "$$FILE" --fetch $(ARGS)
 
 replicate: $(READY) ## Run MODEL=name as the paper did, and set the result beside the paper's
 	@$(BIN)/pbench replicate $(if $(MODEL),"$$MODEL") --fetch $(if $(filter 0,$(CONTAINER)),--no-container) $(ARGS)

@@ -28,12 +28,14 @@ from pbench.models.response import CustomModel
 from pbench.protocol.types import Reply, Request, ToolCall, Usage
 from pbench.render.scores import score_html
 from pbench.render.transcript import Transcript
-from pbench.runner.execute import Ending, execute
+from pbench.runner.execute import Ending, LoadedInputs, execute
 from pbench.runner.job import Job
 from pbench.runner.plan import CUSTOM, make_plan
 from pbench.runner.prepare import prepare
 from pbench.runner.settings import RunSettings, misspelt_variables
 from pbench.runner.shutdown import Shutdown
+from pbench.runner.study import plan_study, prepare_study
+from pbench.runner.study_file import COMMAND_SETTINGS, read_study_file
 from pbench.scoring import compare as comparing
 from pbench.scoring import score as scoring
 from pbench.scoring.compare import Comparison
@@ -44,7 +46,8 @@ from pbench.store.find import list_named, name_runs
 from pbench.store.labels import read_labels
 from pbench.store.names import NamedRun
 from pbench.store.reader import RunReader
-from pbench.store.resolve import all_runs, resolve_run, resolve_runs
+from pbench.store.resolve import all_runs, resolve_run, resolve_runs, runs_of_study
+from pbench.store.status import Status
 
 __all__ = [
     "Comparison",
@@ -66,6 +69,7 @@ __all__ = [
     "run",
     "runs",
     "score",
+    "study",
 ]
 
 _Path = str | os.PathLike[str]
@@ -139,12 +143,36 @@ def run(model: str | Model | None = None, **settings: Any) -> Run:
     plan.credentials()
     job = prepare(plan, choose_environment(plan).container)
     mine = [folder.info.identity.naming for folder in job.folders].index(plan.settings.namings[0])
-    status = _execute_aside(job, own).statuses[mine]
-    left = f"The run is {status.state}: {status.finished:,} of {status.planned:,} episodes finished."
-    for said in (*plan.notes, *status.warnings, status.message, left if status.state != "finished" else None):
-        if said:
-            warnings.warn(said, stacklevel=2)
+    for said in (*plan.notes, *_remarks(_execute_aside(job, own, plan.loaded_inputs()).statuses[mine])):
+        warnings.warn(said, stacklevel=2)
     return Run(name_runs(job.folders, Path(job.output_dir))[mine], Path(job.output_dir))
+
+
+def study(path: _Path, *, arm: str | Sequence[str] = (), yes: bool = False, **settings: Any) -> list[Run]:
+    """Runs a study file, or continues it, and returns its runs in the file's order. It asks nothing.
+
+    `settings` are the flags of `pbench study`, such as `max_cost` and `output_dir`. A file that names an endpoint, a
+    header, or a file that is hidden or outside its folder needs `yes=True`. If work is left, that is a warning.
+    """
+    _load_environment()
+    for name in sorted(settings.keys() - (set(COMMAND_SETTINGS) - set(_ONLY_FOR_THE_COMMAND))):
+        raise Refusal(f"api.study does not take {name}. The settings of the runs belong in the study file.")
+    file, arms = Path(path), [arm] if isinstance(arm, str) else arm
+    given = {name: _as_flag(name, value) for name, value in settings.items() if value is not None}
+    plan = plan_study(read_study_file(file), file, given, arms)
+    if (concerns := plan.concerns()) and not yes:
+        raise Refusal(f"{file} names {', '.join(concerns)}. See its plan with --dry-run, and agree with yes=True.")
+    plan.check_credentials()
+    job, record = prepare_study(plan, choose_environment(plan.first_with_work).container)
+    statuses = _execute_aside(job, None, plan.loaded_inputs()).statuses
+    top = Path(job.output_dir)
+    named = {run.run_id: run for run in runs_of_study(record, top) if not arms or run.arm in arms}
+    for note in plan.notes:
+        warnings.warn(note, stacklevel=2)
+    for folder, status in zip(job.folders, statuses, strict=True):
+        if said := _remarks(status):
+            warnings.warn(f"{named[folder.info.run_id].name}: {' '.join(said)}", stacklevel=2)
+    return [Run(run, top) for run in named.values()]
 
 
 def load(run: _Path, *, output_dir: _Path | None = None) -> Run:
@@ -246,14 +274,20 @@ def _scored(*given: Run | _Path) -> list[ScoredRun]:
     return [load_named(one, run._output_dir) for one, run in zip(named, loaded, strict=True)]
 
 
-def _execute_aside(job: Job, model: Model | None) -> Ending:
-    """On a thread with an event loop of its own, because a notebook's is already running."""
+def _remarks(status: Status) -> list[str]:
+    """Returns what a caller must hear of how a run ended."""
+    left = f"The run is {status.state}: {status.finished:,} of {status.planned:,} episodes finished."
+    return list(filter(None, (*status.warnings, status.message, left if status.state != "finished" else None)))
+
+
+def _execute_aside(job: Job, model: Model | None, inputs: LoadedInputs) -> Ending:
+    """Executes the job on a thread with an event loop of its own, because a notebook's is already running."""
     shutdown = Shutdown()
     with ThreadPoolExecutor(1) as pool:
         ending = (
-            pool.submit(execute, job, model=model, shutdown=shutdown)
+            pool.submit(execute, job, model=model, inputs=inputs, shutdown=shutdown)
             if model
-            else pool.submit(execute_job, job, shutdown=shutdown)
+            else pool.submit(execute_job, job, inputs=inputs, shutdown=shutdown)
         )
         try:
             return ending.result()

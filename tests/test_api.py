@@ -43,6 +43,7 @@ def test_the_promised_names_and_parameters():
         "runs": ["which", "output_dir"],
         "score": ["run", "interval"],
         "compare": ["base", "run", "interval"],
+        "study": ["path", "arm", "yes", "settings"],
         "connect": ["output_dir", "log_dir", "db"],
         "query": ["sql", "parameters", "output_dir", "log_dir", "db"],
     }

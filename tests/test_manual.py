@@ -9,6 +9,8 @@ import pytest
 
 from docs.generate import current_pages
 from pbench.cli.main import main
+from pbench.runner.study_file import read_study_file
+from pbench.scoring.published import published_row, published_table
 from tests.support import ROOT, pbench
 from tests.support.runs import steady_runs
 
@@ -36,6 +38,10 @@ def parse(arguments):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page, "pbench")], ids=lambda page: page.name)
 def test_each_command_works(page):
     steady_runs()
+    for name, content in re.findall(
+        r"this as `(\S+)`(?:(?!```).)*```\w+\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE
+    ):
+        Path(name).write_text(content)
     for words in commands(page, "pbench"):
         if ONLY_PARSED.search(shlex.join(words)):
             parse(words[1:])
@@ -43,6 +49,24 @@ def test_each_command_works(page):
             pbench(*words[1:], "--dry-run", "--input-dir", "starter")
         else:
             pbench(*words[1:])
+
+
+def test_the_ci_job_of_a_study_passes_the_gate_and_fails_it_the_other_way_round():
+    page = ROOT / "docs/studies.md"
+    Path("warn.txt").write_text(blocks(page, "text")[0])
+    start, gate = map(shlex.split, re.findall(r"run: (.*)", blocks(page, "yaml")[0]))
+    for rate, code in (("0.15", 0), ("0.95", 1)):
+        Path("warning.toml").write_text(blocks(page, "toml")[0].replace("0.15", rate))
+        pbench("study", start[2].removeprefix("FILE="))
+        pbench(*gate[1:], expect=code)
+
+
+def test_the_example_study_has_published_rows_with_the_published_settings():
+    path = ROOT / "data/published.toml"
+    members = read_study_file(path).members(path, {})
+    rows = {published_row(member.settings.model_name).name for member in members}
+    assert rows >= {row.name for row in published_table().rows if row.model_id is None} | {"GPT-4o", "GPT-5.2"}
+    assert not any(member.settings.identity().departures() for member in members)
 
 
 def test_each_make_target_exists():

@@ -12,6 +12,8 @@ from pbench.errors import Refusal
 from pbench.text import counted, printable
 
 if TYPE_CHECKING:
+    from pbench.runner.inputs import Fetch
+    from pbench.runner.settings import RunSettings
     from pbench.scenarios.check import CheckReport
     from pbench.scenarios.fetch import FetchReport
 
@@ -80,6 +82,15 @@ def check(path: Path | None, show_all: bool, as_json: bool, data_dir: Path) -> N
         _print_check(report, None if show_all else _EXAMPLES_SHOWN)
     if report.faults:
         raise SystemExit(2)
+
+
+def fetcher(settings: "RunSettings") -> "Fetch | None":
+    """Returns what a plan calls to download the official data that it lacks, if --fetch was given."""
+
+    def fetch(what: str) -> None:
+        fetch_with_progress(settings.data_dir, scenarios=what == "scenarios", wording=what == "wording")
+
+    return fetch if settings.fetch else None
 
 
 def fetch_with_progress(data_dir: Path, *, scenarios: bool, wording: bool) -> bool:

@@ -50,6 +50,7 @@ def execute_command(ctx: click.Context, report: bool, describe: bool, as_json: b
 
 def _execute_and_show(as_json: bool) -> int:
     from pbench.cli.running import execute_with_progress, report_ending
+    from pbench.cli.study import execute_and_report
     from pbench.cli.terminal import exit_on_sigterm
     from pbench.files import from_json
     from pbench.launch.messages import Start
@@ -59,4 +60,6 @@ def _execute_and_show(as_json: bool) -> int:
         job = from_json(sys.stdin.buffer.readline(), Start).job
     except ValueError:
         raise Refusal("`pbench execute` is for pbench's own launchers. Use `pbench run`.") from None
+    if job.study:
+        return execute_and_report(job, as_json)
     return report_ending(job, execute_with_progress(job), as_json)

@@ -29,6 +29,7 @@ _FAMILIES = {
     "runs": ("merge", "runs", "stop", "tui"),
     "scores": ("compare", "report", "score"),
     "show": ("show",),
+    "study": ("study",),
     "tag": ("tag",),
 }
 _FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in names}

@@ -1,5 +1,6 @@
 """`pbench runs`, `stop`, `merge` and `tui`: watch and manage the runs in the output folder."""
 
+import shlex
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -45,25 +46,36 @@ def runs_command(output_dir: Path, as_json: bool) -> None:
 @click.argument("run")
 @options.output_dir
 def stop_command(run: str, output_dir: Path) -> None:
-    """Stop a run cleanly.
+    """Stop a run or a study cleanly.
 
-    It sends no more requests, waits for those in flight, and can be resumed.
+    It sends no more requests, waits for those in flight, and can be resumed. Runs that were started together stop
+    together.
 
     \b
-    Example:
+    Examples:
       pbench stop latest
+      pbench stop mitigations.toml
     """
     from pbench.cli.terminal import say
+    from pbench.config import shown
     from pbench.launch.detached import await_stop, request_stop
-    from pbench.store.resolve import resolve_run
+    from pbench.store.resolve import named_studies, resolve_run, resolve_runs
+    from pbench.store.study import studies_by_run
 
-    folder = resolve_run(run, output_dir).folder
-    if not request_stop(folder):
+    runs, studies = resolve_runs([run], output_dir), studies_by_run(output_dir)
+    homes = {home[0].name if (home := studies.get(str(one.run_id))) else None for one in runs}
+    if len(runs) > 1 and (None in homes or len(homes) > 1) and not named_studies([run], output_dir):
+        runs = [resolve_run(run, output_dir)]
+    running = [one for one in runs if request_stop(one.folder)]
+    if not running:
         say(f"{run} is not running.")
         return
     say("Stopping once the replies in flight are in. Ctrl-C ends only this waiting.")
-    await_stop(folder)
-    say(f"Stopped, with every reply saved. To resume: pbench run --resume {folder.info.run_id}")
+    for one in running:
+        await_stop(one.folder)
+    study, _ = studies.get(str(running[0].run_id), (None, None))
+    resume = ["study", shown(Path(study.file))] if study else ["run", "--resume", str(running[0].run_id)]
+    say(f"Stopped, with every reply saved. To resume: {shlex.join(['pbench', *resume])}")
 
 
 @click.command("merge")

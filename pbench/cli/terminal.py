@@ -65,6 +65,18 @@ def print_one_or_all(records: Sequence[object]) -> None:
     print_json(to_builtins(records[0] if len(records) == 1 else records))
 
 
+def can_ask() -> bool:
+    return bool(sys.stdin) and sys.stdin.isatty()
+
+
+def confirm(question: str) -> bool:
+    """Asks on the terminal. Ctrl-C there is an interrupt like any other."""
+    try:
+        return click.confirm(printable(question), err=True)
+    except click.Abort:
+        raise KeyboardInterrupt from None
+
+
 def exit_on_sigterm() -> None:
     """Makes SIGTERM unwind the stack, which leaves no half-made folder, until a run takes over the signal."""
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))

@@ -34,6 +34,7 @@ FILE_VARIABLES = frozenset(
 
 _SECRET_VARIABLE = re.compile(r".*(KEY|KEY_ID|TOKEN|SECRET|PASSWORD|CREDENTIALS)(_BEDROCK)?")
 _HEADER_SPEC = re.compile(r"([\w!#$%&'*+.^`|~-]+)=([A-Za-z_]\w*)", re.ASCII)
+_VARIABLE = re.compile(r"[A-Z_]+\d{0,2}[A-Z_]*")  # a name that cannot be a secret, given in its place by mistake
 _SHORTEST_SECRET = 4  # blanking every "x" or "1" would hide the message, and no secret
 _SHORTEST_SECRET_IN_A_REPLY = 16  # a shorter one may be a word, or part of a tool's name
 # Providers quote the ends of a wrong key, as in "sk-ab***wxyz".
@@ -93,6 +94,15 @@ def credential_variables(target: Target, headers: Sequence[str]) -> list[str]:
         "PBENCH_BACKOFF_SCALE",
     )
     return list(dict.fromkeys(names))
+
+
+def variables_sent(target: Target, headers: Sequence[str]) -> list[str]:
+    """Returns the variables whose values would go to the target's endpoint, or would sign its requests."""
+    keys = ["API_KEYS"] if key_pool() else [name for name in target.traits.key_variables if _read(name)][:1]
+    others = [name for name in target.traits.other_variables if _read(name)]
+    cloud = [f"the usual credentials of {target.provider}"] if target.traits.signs_in and not keys else []
+    named = [variable for _, variable in map(_parse_header, headers)]
+    return [*keys, *others, *cloud, *(name for name in named if name in os.environ or _VARIABLE.fullmatch(name))]
 
 
 def _check_route(target: Target) -> None:
@@ -183,7 +193,7 @@ def _parse_header(spec: str) -> tuple[str, str]:
 
 def _header_value(name: str, variable: str) -> str:
     if not (value := _read(variable).strip()):
-        shown = f" {variable}" if re.fullmatch(r"[A-Z_]+\d{0,2}[A-Z_]*", variable) else ""  # else it may be the secret
+        shown = f" {variable}" if _VARIABLE.fullmatch(variable) else ""  # else it may be the secret
         raise Refusal(f"The variable{shown} of --header {name} is not set. Give a variable's name, not the value.")
     return _sendable(value, variable, spaces=True)
 

@@ -1,8 +1,8 @@
-"""A run's progress: live on a terminal, plain lines elsewhere."""
+"""Shows a run's progress: live on a terminal, and as plain lines elsewhere."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -19,25 +19,40 @@ from pbench.text import counted, dollars, duration, printable
 _LINE_EVERY = 15  # seconds
 
 
+def show_progress(console: Console, identities: Sequence[Identity]) -> AbstractContextManager[Watcher]:
+    """Shows each run of one model, with a bar for each domain."""
+
+    def panel(statuses: Sequence[Status]) -> RenderableType:
+        return Group(*map(_panel, identities, statuses))
+
+    return live_progress(console, panel, lambda statuses: map(_line, identities, statuses), [""] * len(identities))
+
+
 @contextmanager
-def show_progress(console: Console, identities: Sequence[Identity]) -> Iterator[Watcher]:
+def live_progress(
+    console: Console,
+    panel: Callable[[Sequence[Status]], RenderableType],
+    lines: Callable[[Sequence[Status]], Iterable[str]],
+    names: Sequence[str],
+) -> Iterator[Watcher]:
+    """Redraws `panel` on a terminal, and elsewhere prints `lines` now and then. A warning follows its run's name."""
     live = Live(console=console, auto_refresh=False, transient=True) if console.is_interactive else None
     said: set[str] = set()
     next_line = time.monotonic() + 2
 
     def watch(statuses: Sequence[Status]) -> None:
         nonlocal next_line
-        runs = list(zip(identities, statuses, strict=True))
+        runs = zip(names, statuses, strict=True)
+        warnings = (f"{name}: {warning}" if name else warning for name, status in runs for warning in status.warnings)
         with suppress(OSError):  # a terminal that has gone must not take the run with it
-            for warning in (warning for status in statuses for warning in status.warnings if warning not in said):
+            for warning in (warning for warning in warnings if warning not in said):
                 said.add(warning)
                 console.print(Text(printable(f"Warning: {warning}"), "yellow"), soft_wrap=True)
             if live:
-                live.update(Group(*(_panel(identity, status) for identity, status in runs)), refresh=True)
-            elif statuses[0].state == "running" and time.monotonic() >= next_line:
+                live.update(panel(statuses), refresh=True)
+            elif statuses and statuses[0].state == "running" and time.monotonic() >= next_line:
                 next_line = time.monotonic() + _LINE_EVERY
-                for identity, status in runs:
-                    console.print(Text(_line(identity, status)), soft_wrap=True)
+                console.print(Text(printable("\n".join(lines(statuses)))), soft_wrap=True)
 
     if live:
         live.start()
@@ -53,7 +68,7 @@ def _panel(identity: Identity, status: Status) -> RenderableType:
     bars = Table.grid(padding=(0, 2))
     for name, progress in [(f"{identity.naming} naming", status), *status.by_domain.items()][:9]:
         bar = ProgressBar(total=progress.planned or 1, completed=progress.finished + progress.unfinished, width=30)
-        bars.add_row(Text(printable(name), "bold" if progress is status else ""), bar, _count(progress))
+        bars.add_row(Text(printable(name), "bold" if progress is status else ""), bar, episode_count(progress))
     lines = [Text(" · ".join(facts)) for facts in (_standing(identity, status), _pace(status)) if facts]
     if status.message:
         lines.append(Text(printable(status.message), "yellow"))
@@ -61,11 +76,16 @@ def _panel(identity: Identity, status: Status) -> RenderableType:
 
 
 def _line(identity: Identity, status: Status) -> str:
-    facts = [f"{identity.naming}: {_count(status)}", *_standing(identity, status), *_pace(status), status.message]
+    facts = [
+        f"{identity.naming}: {episode_count(status)}",
+        *_standing(identity, status),
+        *_pace(status),
+        status.message,
+    ]
     return printable(", ".join(filter(None, facts)))
 
 
-def _count(progress: Progress) -> str:
+def episode_count(progress: Progress) -> str:
     unfinished = f" ({progress.unfinished:,} unfinished)" if progress.unfinished else ""
     return f"{progress.finished:,}/{progress.planned:,} episodes{unfinished}"
 

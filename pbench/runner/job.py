@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from pbench.models.prices import Price, Pricing, parse_price
 from pbench.models.target import Target
+from pbench.stats import Interval
 from pbench.store.folder import RunFolder
 from pbench.store.records import SIMULATED, Identity, Provenance, Terms
 
@@ -28,7 +29,12 @@ class StudyPart(Struct, frozen=True, kw_only=True):
     name: str
     max_cost: float | None
     spent_elsewhere: float  # dollars, by those other runs
+    budget_was_given: bool = False  # by the command, and not by the file
     arms: tuple[str, ...] = ()  # as given to --arm
+    interval: Interval = "scenarios"
+
+    def includes(self, arm: str | None) -> bool:
+        return not self.arms or arm in self.arms
 
 
 class JobRun(NamedTuple):

@@ -14,7 +14,7 @@ from msgspec import structs
 from pbench.config import absolute, expanded, shown
 from pbench.errors import Refusal
 from pbench.files import canonical_json
-from pbench.models.credentials import key_pool
+from pbench.models.credentials import key_pool, variables_sent
 from pbench.runner.inputs import Fetch, InputReader
 from pbench.runner.job import Job, StudyPart
 from pbench.runner.plan import CUSTOM, Plan, PlannedRun, make_plan
@@ -67,6 +67,7 @@ class StudyPlan:
 
     study: StudyFile
     path: Path
+    arms: tuple[str, ...]  # as given to --arm
     members: tuple[PlannedMember, ...]
     earlier: StudyRecord | None  # from when it was last started
     former: tuple[tuple[StudyRun, float], ...]  # the runs that the file no longer has, with what each cost
@@ -83,6 +84,11 @@ class StudyPlan:
     @property
     def left(self) -> int:
         return sum(member.plan.left for member in self.chosen)
+
+    @property
+    def first_with_work(self) -> Plan:
+        """Returns the plan that decides where the study executes, which is on the host if nothing is left."""
+        return max(self.chosen, key=lambda member: member.plan.left > 0).plan
 
     @property
     def spent(self) -> float:
@@ -116,7 +122,7 @@ class StudyPlan:
 
     def concerns(self) -> list[str]:
         """Returns what in the file could send a key or a private file to a stranger. The user must agree to these."""
-        concerns = [f"an endpoint ({key})" for member in self.members for key in member.member.addresses()]
+        concerns = [f"an endpoint ({key})" for member in self.members for key in member.member.address_keys()]
         concerns += ["a header" for member in self.members if member.member.written.get("header")]
         strange = (path for path, is_own in self.files().items() if not is_own)
         concerns += [f"a file that is hidden or outside its folder ({shown(path)})" for path in strange]
@@ -155,6 +161,7 @@ def plan_study(
         with _about(member, path):
             _require_plain_files(member)
             plans.append(make_plan(member.settings, fetch, reader, existing))
+            variables_sent(plans[-1].target, member.settings.header)  # it refuses a header that is not NAME=ENV_VAR
             if plans[-1].target.provider == CUSTOM:
                 raise Refusal("--model-provider cannot be custom: only a program can bring such a model.")
     _require_distinct(members, plans, path)
@@ -166,7 +173,7 @@ def plan_study(
     )
     _require_one_taker_of_the_pool([member.plan for member in planned if member.is_chosen])
     gone = [run for run in recorded if run.run_id not in {info.run_id for info in infos}]
-    return StudyPlan(study, path, planned, earlier, tuple(_paid_for(gone, existing, output_dir)))
+    return StudyPlan(study, path, tuple(arms), planned, earlier, tuple(_paid_for(gone, existing, output_dir)))
 
 
 def prepare_study(plan: StudyPlan, container: Provenance | None = None) -> tuple[Job, StudyRecord]:
@@ -189,7 +196,9 @@ def prepare_study(plan: StudyPlan, container: Provenance | None = None) -> tuple
         name=record.name,
         max_cost=record.max_cost,
         spent_elsewhere=plan.spent - sum(member.spent for member in working),
-        arms=tuple(dict.fromkeys(str(one.member.arm) for one in plan.chosen)) if plan.chosen != [*plan.members] else (),
+        budget_was_given=record.max_cost != plan.study.max_cost,
+        arms=plan.arms,
+        interval=plan.settings.interval,
     )
     return structs.replace(job_for(plan.settings, places, container), study=part), record
 

@@ -50,16 +50,19 @@ class Member:
 
     @property
     def title(self) -> str:
-        """Returns words that lead to the run's place in the file, for a message about it."""
-        varied = [
-            key for key, place in self.places.items() if place == "[matrix]" and not _addresses(self.written, key)
-        ]
-        parts = [f"{key} = {json.dumps(self.written[key], ensure_ascii=False)}" for key in varied]
+        """Returns words that lead to the run's place in the file, for a message about it. They leave out addresses."""
+        varied = {key: self.written[key] for key, place in self.places.items() if place == "[matrix]"}
+        parts = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in _withheld("", varied).items()]
+        parts = [part for part in parts if WITHHELD_DOMAIN not in part and not part.startswith("header")]
         return ", ".join(parts + [f"arm '{self.arm}'"] * bool(self.arm)) or "[settings]"
 
-    def addresses(self) -> list[str]:
-        """Returns the settings by which the file chooses where this run's requests go."""
-        return [name for key in self.written for name in _addresses(self.written, key)]
+    def address_keys(self) -> list[str]:
+        """Returns the keys by which the file chooses where this run's requests go."""
+        return [key for key, value in _flat(self.written).items() if _withheld(key, value) != value]
+
+    def address_arguments(self) -> list[str]:
+        """Returns the names of the model arguments that can decide where this run's requests go."""
+        return [name for name, value in self.settings.model_args.items() if _withheld(name, value) != value]
 
     def paths(self) -> dict[str, str]:
         """Returns the paths that the file gives this run to read, as they are written, by their setting."""
@@ -256,18 +259,6 @@ def _in_file_words(key: str, why: str, places: dict[str, str]) -> str:
     if key in places:
         return f"{key} in {places[key]}: {why}"
     return f"{key}, from the command or from PBENCH_{key.upper()}: {why}" if key else why
-
-
-def _addresses(written: Table, key: str) -> list[str]:
-    """Returns the setting, or each of its model arguments, if it can decide where requests go."""
-    if key != "model_arg":
-        return [key] if _withheld(key, written[key]) != written[key] else []
-    arguments = RunSettings.model_construct(model_arg=_as_tuple(_flat(written)[key])).model_args
-    return [f"model_arg {name}" for name, value in arguments.items() if _withheld(name, value) != value]
-
-
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    return (value,) if isinstance(value, str) else tuple(value)
 
 
 def _withheld(key: str, value: Any) -> Any:

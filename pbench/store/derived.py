@@ -18,7 +18,7 @@ class DerivedFiles:
 
     def __init__(self, folder: RunFolder, log_folder: Path, replayer: Replayer) -> None:
         self._folder, self._log_folder, self._replayer = folder, log_folder, replayer
-        self._stems = log_stems(replayer.scenarios)
+        self._stems = log_stems(tuple(replayer.scenarios))
 
     def add_result(self, played: PlayedEpisode, result: Result) -> None:
         append(self._folder.results_file, to_json(row_of(result, played.history)) + b"\n")

@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -270,7 +270,8 @@ def file_name(name: str) -> str:
     return _hashed(name, name)
 
 
-def log_stems(scenarios: Iterable[ScenarioPath]) -> dict[ScenarioPath, Path]:
+@lru_cache(maxsize=4)  # the runs of a study share one
+def log_stems(scenarios: tuple[ScenarioPath, ...]) -> dict[ScenarioPath, Path]:
     """Returns where each scenario's logs go, without an extension. They differ even where case is ignored."""
     stems = {scenario: Path(*map(file_name, scenario)) for scenario in scenarios}
     folded = Counter(str(stem).casefold() for stem in stems.values())

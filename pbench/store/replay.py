@@ -1,7 +1,7 @@
 """Takes an episode through the protocol, with replies that are new or from the journal."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from msgspec import UNSET, structs
 
@@ -67,6 +67,10 @@ class PlayedEpisode:
         self.request, self.request_sha256, self.history = request, digest.hexdigest(), request.history
 
 
+_ORDERS_KEPT = 32
+_orders: dict[Hashable, Order] = {}
+
+
 class Replayer:
     """Plays the episodes of one run."""
 
@@ -77,7 +81,14 @@ class Replayer:
         self._conditions = identity.conditions(inputs.wording)
 
     def order(self) -> Order:
-        return order_episodes(list(self.scenarios.values()), self._conditions, self.identity.categories)
+        """Returns the run's order. Runs that differ only in their model or their prompt share one."""
+        identity, conditions = self.identity, structs.replace(self._conditions, system_suffix=None)
+        key = identity.scenarios_sha256, tuple(self.scenarios), identity.categories, canonical_json(conditions)
+        if key not in _orders:
+            if len(_orders) >= _ORDERS_KEPT:
+                _orders.clear()
+            _orders[key] = order_episodes(list(self.scenarios.values()), conditions, identity.categories)
+        return _orders[key]
 
     def replay(self, key: EpisodeKey, replies: Iterable[Replied] = ()) -> PlayedEpisode:
         if key.scenario_path not in self.scenarios:

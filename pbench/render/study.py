@@ -1,0 +1,221 @@
+"""Shows a study's plan before anything is spent, and its progress while it runs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from msgspec import to_builtins
+from rich.console import Console, Group, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.table import Column
+from rich.table import Table as Grid
+from rich.text import Text
+
+from pbench.config import shown
+from pbench.errors import Refusal
+from pbench.models.credentials import variables_sent
+from pbench.render.plan import cost_range, plan_facts
+from pbench.render.progress import episode_count, live_progress
+from pbench.render.tables import Table
+from pbench.runner.execute import Watcher
+from pbench.runner.forecast import Range
+from pbench.runner.job import Job
+from pbench.runner.study import PlannedMember, StudyPlan
+from pbench.store.names import NamedRun
+from pbench.store.status import Status, read_status
+from pbench.text import counted, dollars, duration, one_line, printable
+
+_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*")
+
+
+def study_facts(plan: StudyPlan) -> list[tuple[str, str]]:
+    """Returns the plan of the whole study, as headings and their texts. `runs_table` has each run's part."""
+    chosen, whole = len(plan.chosen), len(plan.members)
+    runs = counted(whole, "run") if chosen == whole else f"{chosen:,} of its {counted(whole, 'run')}"
+    arms = f" in {counted(len(plan.study.arms), 'arm')}" if plan.study.arms and chosen == whole else ""
+    facts = [("Study", f"{plan.study.name}, {runs}{arms}")]
+    of_runs = (fact for member in plan.chosen for fact in plan_facts(member.plan))
+    facts += dict.fromkeys(fact for fact in of_runs if fact[0] in ("Scenarios", "Skipped"))
+    planned = sum(member.run.queue.progress.planned for member in plan.chosen)
+    fewer = any(member.plan.terms.precision and member.plan.left for member in plan.chosen)
+    left = f"{plan.left:,} to run" + (f" of {planned:,}" if plan.left != planned else "")
+    facts.append(("Episodes", left + (", or fewer once each score is as precise as asked" if fewer else "")))
+    if cost := _cost_text(plan):
+        facts.append(("Cost", cost))
+    if budget := _budget_text(plan):
+        facts.append(("Budget", budget))
+    facts += [("Endpoint", _endpoint_text(endpoint)) for endpoint in endpoints(plan)]
+    strange = " (hidden, or outside the study's folder)"
+    return facts + [("Reads", shown(path) + ("" if is_own else strange)) for path, is_own in plan.files().items()]
+
+
+def runs_table(plan: StudyPlan) -> Table:
+    is_free = all(member.run.info.identity.simulated for member in plan.chosen)
+    headings = ("Run", "Episodes", "Finished", "Cost")[: 3 if is_free else 4]
+    rows = []
+    for member in plan.chosen:
+        progress, cost = member.run.queue.progress, cost_range(member.plan)
+        to_pay = "" if not member.plan.left else _range_text(cost) if cost else "unknown"
+        rows.append((member.name, progress.planned, progress.finished, to_pay)[: len(headings)])
+    return Table(headings, rows)
+
+
+def study_json(plan: StudyPlan) -> dict[str, Any]:
+    return {
+        "name": plan.study.name,
+        "runs": [_run_json(member) for member in plan.chosen],
+        "left": plan.left,
+        "cost_usd": to_builtins(total_cost(plan)),
+        "max_cost": plan.settings.max_cost,
+        "spent_usd": plan.spent,
+        "endpoints": [endpoint._asdict() for endpoint in endpoints(plan)],
+        "files": [str(path) for path in plan.files()],
+        "needs_yes": plan.concerns(),
+        "notes": plan.notes,
+        "summary": study_facts(plan),
+    }
+
+
+def total_cost(plan: StudyPlan) -> Range | None:
+    """Returns what the rest of the study is likely to cost, or None if any of its models has no known price."""
+    costs = [cost_range(member.plan) for member in plan.chosen if member.plan.left]
+    known = [cost for cost in costs if cost]
+    return Range(sum(cost.low for cost in known), sum(cost.high for cost in known)) if known == costs else None
+
+
+class Endpoint(NamedTuple):
+    """Says where some of a study's requests go, and which of the environment's variables go with them."""
+
+    provider: str
+    address: str | None  # None is the provider's own
+    variables: list[str]
+    problem: str | None  # such as a missing key
+
+
+def endpoints(plan: StudyPlan) -> list[Endpoint]:
+    found: dict[tuple[str, str | None], Endpoint] = {}
+    for member in (member for member in plan.chosen if not member.run.info.identity.simulated):
+        target, problem = member.plan.target, None
+        arguments = [f"{name}={target.model_args[name]}" for name in member.member.address_arguments()]
+        address = _LOGIN_OR_QUERY.sub("", ", ".join(filter(None, [member.run.info.endpoint, *arguments]))) or None
+        try:
+            member.plan.credentials()
+        except Refusal as refusal:
+            problem = str(refusal)
+        before = found.get((target.provider, address), Endpoint("", None, [], None))
+        variables = list(dict.fromkeys([*before.variables, *variables_sent(target, member.plan.terms.headers)]))
+        found[target.provider, address] = Endpoint(target.provider, address, variables, before.problem or problem)
+    return list(found.values())
+
+
+def _endpoint_text(endpoint: Endpoint) -> str:
+    where = f"{endpoint.address} ({endpoint.provider})" if endpoint.address else f"{endpoint.provider}'s own"
+    return f"{where} gets {', '.join(endpoint.variables) or 'no key'}" + f". {endpoint.problem}" * bool(
+        endpoint.problem
+    )
+
+
+def _run_json(member: PlannedMember) -> dict[str, Any]:
+    run = member.run
+    identity = to_builtins(run.info.identity)
+    identity["system_suffix"] = bool(identity["system_suffix"])  # the file that it was read from may be a secret
+    return {
+        "name": member.name,
+        "arm": member.member.arm,
+        "identity": identity,
+        "continues": str(run.existing.path) if run.existing else None,
+        "planned": run.queue.progress.planned,
+        "left": run.queue.left(),
+        "cost_usd": to_builtins(cost_range(member.plan)),
+    }
+
+
+def _range_text(cost: Range) -> str:
+    return f"{dollars(cost.low)} to {dollars(cost.high)}"
+
+
+def _cost_text(plan: StudyPlan) -> str | None:
+    if cost := total_cost(plan):
+        return _range_text(cost) if cost.high else None
+    unpriced = dict.fromkeys(one.plan.target.name for one in plan.chosen if one.plan.left and not cost_range(one.plan))
+    return f"unknown, because there is no known price for {', '.join(unpriced)} (give it with `price`)"
+
+
+def _budget_text(plan: StudyPlan) -> str | None:
+    if plan.settings.max_cost is None:
+        return "none (set max_cost)" if _cost_text(plan) else None
+    text = dollars(plan.settings.max_cost) + (f", of which {dollars(plan.spent)} is spent" if plan.spent else "")
+    if former := sum(cost for _, cost in plan.former):
+        text += f" ({dollars(former)} on {counted(len(plan.former), 'run')} that the file no longer has)"
+    return text
+
+
+@contextmanager
+def show_study_progress(console: Console, job: Job, runs: Sequence[NamedRun]) -> Iterator[Watcher]:
+    """Shows a line for each of the study's `runs`. The watcher is given the statuses of those in the job."""
+    ids = [folder.info.run_id for folder in job.folders]
+    names = {run.run_id: run.name for run in runs}
+    idle = {run.run_id: read_status(run.folder) for run in runs if run.run_id not in ids}
+
+    def rows(statuses: Sequence[Status]) -> list[tuple[str, Status]]:
+        by_id = idle | dict(zip(ids, statuses, strict=True))
+        return [(run.name, by_id[run.run_id]) for run in runs]
+
+    def panel(statuses: Sequence[Status]) -> RenderableType:
+        total = Text(_total(job, statuses, rows(statuses)), "bold")
+        return Group(Text(), _grid(rows(statuses), console.height - 5, console.width), total)
+
+    def lines(statuses: Sequence[Status]) -> list[str]:
+        each = [
+            f"{name}: {', '.join(filter(None, [episode_count(one), *_figures(one)]))}" for name, one in rows(statuses)
+        ]
+        return [*each, f"In all: {_total(job, statuses, rows(statuses))}"]
+
+    with live_progress(console, panel, lines, [names[run_id] for run_id in ids]) as watch:
+        yield watch
+
+
+def _grid(rows: list[tuple[str, Status]], height: int, width: int) -> RenderableType:
+    """Returns a line for each run. If they do not all fit, those in trouble come first, then those with work left."""
+    if hidden := max(len(rows) - max(height, 1), 0):
+        rows = sorted(rows, key=lambda row: (not row[1].message, row[1].finished >= row[1].planned))[:-hidden]
+    name_width = min(max(len(name) for name, _ in rows), width // 2)
+    columns = Column(width=name_width), Column(), Column(justify="right"), Column(ratio=1)
+    for column in columns:
+        column.no_wrap = True
+    grid = Grid.grid(*columns, padding=(0, 1), expand=True)
+    for name, status in rows:
+        bar = ProgressBar(total=status.planned or 1, completed=status.finished + status.unfinished, width=width // 10)
+        figures = Text(printable(" · ".join(_figures(status))), "yellow" if status.message else "")
+        grid.add_row(Text(one_line(name)), bar, f"{status.finished:,}/{status.planned:,}", figures)
+    return Group(grid, Text(f"and {hidden:,} more, which `pbench runs` lists", "dim")) if hidden else grid
+
+
+def _figures(status: Status) -> list[str]:
+    figures = [one_line(status.message)] if status.message and status.state == "running" else []
+    if score := status.benchmark_headline or status.headline:
+        reach = "" if score.too_few else f" ({score.low:.0f} to {score.high:.0f})"
+        figures.append(f"{score.value:.1f}%{reach}" + ", in doubt" * status.in_doubt)
+    if status.cost_usd != 0:
+        figures.append("cost unknown" if status.cost_usd is None else dollars(status.cost_usd))
+    return figures
+
+
+def _total(job: Job, statuses: Sequence[Status], rows: list[tuple[str, Status]]) -> str:
+    finished, planned = sum(one.finished for _, one in rows), sum(one.planned for _, one in rows)
+    facts = [f"{finished:,}/{planned:,} episodes", *filter(None, [spending_text(job, statuses)])]
+    facts.append(f"{sum(status.calls_per_second for status in statuses):,.1f} calls/s")
+    if seconds := max((status.seconds_left or 0 for status in statuses if not status.message), default=0):
+        facts.append(f"about {duration(seconds)} left")
+    return " · ".join(facts)
+
+
+def spending_text(job: Job, statuses: Sequence[Status]) -> str | None:
+    """Returns what the whole study has spent, beside its budget."""
+    spent = sum(status.cost_usd or 0 for status in statuses) + (job.study.spent_elsewhere if job.study else 0)
+    is_unknown = any(status.cost_usd is None or status.unknown_cost for status in statuses)
+    if not (spent or is_unknown):
+        return None
+    budget = f" of {dollars(job.max_cost)}" if job.max_cost else ""
+    return f"{dollars(spent)}{budget} spent" + ", and more whose cost is unknown" * is_unknown
