@@ -142,7 +142,7 @@ def _import_as_image(client: "DockerClient", root: Path, name: str) -> None:
         with tarfile.open(fileobj=packed, mode="w") as archive:
             archive.add(root, ".", filter=unless_left_out)
         packed.seek(0)
-        client.api.import_image_from_data(packed, *name.split(":"))
+        client.api.import_image_from_data(packed, name)  # Podman ignores a tag that is given apart
 
 
 def _run(purpose: str, *command: str | Path) -> None:
