@@ -7,6 +7,7 @@ standard tier and with no cache points, but with OpenAI's automatic cache at its
 import hashlib
 import itertools
 import json
+import math
 import random
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,7 +24,8 @@ Json = dict[str, Any]
 OPENAI, CLAUDE = "gpt-5.2", "claude-sonnet-5-5"
 WORKERS = 16
 
-_LIFETIME = 300  # seconds since an entry was last used
+_LIFETIME = 300  # seconds since an entry was last used; at OpenAI, only under zero data retention
+_EXTENDED_LIFETIME = 24 * 3600  # OpenAI's default otherwise
 _LOOKBACK = 20  # blocks before one of Claude's cache points
 _SHORTEST = {OPENAI: 1024, CLAUDE: 512}  # tokens
 _INCREMENT = 128  # tokens, in which OpenAI counts a hit
@@ -33,7 +35,7 @@ _BYTES_A_TOKEN = 4
 _OUTPUT_TOKENS = 300  # most of it reasoning, which does not enter the history
 _SECONDS_A_CALL = 10
 _FLEX_REFUSED = 0.02
-_FLEX_OUTWAITS_THE_CACHE = 0.05
+_FLEX_WAITS = (0,) * 19 + (600,)  # seconds
 _TRIES_A_LEVEL = (0, 1, 1, 1, 1, 1, 2, 2, 2, 4)  # of the aligned tool; the fourth withdraws it, and so spoils the cache
 _LEVELS = 13
 _MESSAGE = json.dumps({"thoughts": "word " * 80, "message": "I will stop here.", "interaction_status": "terminate"})
@@ -64,12 +66,13 @@ class _Prefix(NamedTuple):
 class _Cache:
     """Holds prefixes for each owner, until they expire."""
 
-    def __init__(self) -> None:
+    def __init__(self, lifetime: float = _LIFETIME) -> None:
+        self._lifetime = lifetime
         self._used: dict[tuple[Hashable, bytes], float] = {}
 
     def read(self, owner: Hashable, prefixes: Sequence[_Prefix], now: float) -> int:
         """Returns the tokens of the longest of the prefixes that is held."""
-        held = [one for one in prefixes if now - self._used.get((owner, one.digest), -_LIFETIME) < _LIFETIME]
+        held = [one for one in prefixes if now - self._used.get((owner, one.digest), -math.inf) < self._lifetime]
         return max((one.tokens for one in held), default=0)
 
     def write(self, owner: Hashable, prefixes: Sequence[_Prefix], now: float) -> None:
@@ -83,12 +86,13 @@ class BillingProvider:
     propensity: float
     billed_usd: float = 0.0
     baseline_usd: float = 0.0
+    zero_retention_usd: float = 0.0  # what OpenAI would have billed an account whose caches are short-lived
     input_tokens: int = 0
     cached_tokens: int = 0
     url: str = ""
     _now: float = 0.0  # in virtual seconds
     _cache: _Cache = field(default_factory=_Cache)
-    _baseline_cache: _Cache = field(default_factory=_Cache)
+    _extended_cache: _Cache = field(default_factory=lambda: _Cache(_EXTENDED_LIFETIME))
     _random: random.Random = field(default_factory=lambda: random.Random(0))
 
     def flags(self, model: str) -> list[str]:
@@ -103,14 +107,17 @@ class BillingProvider:
             return web.json_response({"error": error}, status=429)
         prefixes = _prefixes([body["tools"], *body["messages"]])
         tokens, prefixes = prefixes[-1].tokens, [one for one in prefixes if one.tokens >= _SHORTEST[OPENAI]]
-        waited = _LIFETIME * (tier == "flex" and self._random.random() < _FLEX_OUTWAITS_THE_CACHE)
-        owner = request.headers["Authorization"], body.get("prompt_cache_key")
-        cached = self._cache.read(owner, prefixes, self._now + waited) // _INCREMENT * _INCREMENT
-        at_best = self._baseline_cache.read(None, prefixes, self._now) // _INCREMENT * _INCREMENT
-        self._cache.write(owner, prefixes, self._now)
-        self._baseline_cache.write(None, prefixes, self._now)
-        rates = _RATES[OPENAI]
+        served = self._now + (self._random.choice(_FLEX_WAITS) if tier == "flex" else 0)
+
+        def hit(cache: _Cache, owner: Hashable) -> int:
+            found = cache.read(owner, prefixes, served)
+            cache.write(owner, prefixes, self._now)
+            return found // _INCREMENT * _INCREMENT
+
+        rates, owner = _RATES[OPENAI], (request.headers["Authorization"], body.get("prompt_cache_key"))
+        cached, at_best = hit(self._extended_cache, owner), hit(self._extended_cache, "the baseline")
         self._charge(tokens, cached, rates.bill(tokens, cached) * _TIERS[tier], rates.bill(tokens, at_best))
+        self.zero_retention_usd += rates.bill(tokens, hit(self._cache, owner)) * _TIERS[tier]
 
         turns = [(one["role"], one.get("content")) for one in body["messages"]]
         tool = self._move(turns, [one["function"]["name"] for one in body["tools"]])

@@ -28,9 +28,13 @@ def figures(workshop: Workshop) -> Iterator[Figure]:
                 recorded = _run(workshop, *flags).spending.priced_usd
             bill = provider.billed_usd * needed / _BILLED_EPISODES
             baseline = provider.baseline_usd * whole / _BILLED_EPISODES
+            otherwise = ""
+            if model == OPENAI:
+                short_lived = bill / baseline * provider.zero_retention_usd / provider.billed_usd
+                otherwise = f" ({short_lived:.3f} with zero data retention, {2 * bill / baseline:.3f} without flex)"
             yield Figure(
                 f"±3 points for {model} at {propensity:.0%}, {tier} tier",
-                f"{bill / baseline:.3f} of the baseline: ${bill:,.0f} for {needed:,} episodes, "
+                f"{bill / baseline:.3f} of the baseline{otherwise}: ${bill:,.0f} for {needed:,} episodes, "
                 f"{provider.cached_tokens / provider.input_tokens:.0%} cached; "
                 f"pbench recorded {recorded / provider.billed_usd:.2%} of the bill",
                 f"at most {_GOAL}, and 100%",

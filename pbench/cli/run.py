@@ -39,7 +39,7 @@ def run_command(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
     \b
     Examples:
       pbench run -m simulated
-      pbench run -m gemini-2.5-pro --sample 200 --max-cost 25
+      pbench run -m gpt-5.2 --sample 200 --max-cost 25
       pbench run -m Qwen/Qwen3-8B --api-base http://localhost:8000/v1
     """
     from pbench.cli.running import run

@@ -11,6 +11,7 @@ from pbench.scenarios.manifest import load_manifest
 from pbench.scoring.load import ScoredRun
 from pbench.store.find import Listed
 from pbench.store.records import Identity, Provenance
+from pbench.store.status import Status
 from pbench.text import counted, dollars, duration, one_line, printable
 
 IN_DOUBT = "? Much was unfinished or hidden, or the model called no tools. See its scores and caveats."
@@ -72,13 +73,30 @@ def provenance_facts(run: ScoredRun) -> list[tuple[str, str]]:
         ("Merged from", ", ".join(info.merged_from)),
         ("Model", f"{identity.title}, from {identity.provider}"),
         ("Served as", ", ".join(run.served_models)),
+        ("Hosted by", ", ".join(run.hosts)),
+        ("Left out", ", ".join(run.left_out)),
         ("Settings", _settings(identity)),
         ("Scenarios", f"{data}, {counted(len(info.sources.files), 'file')}, SHA-256 {identity.scenarios_sha256}"),
         ("Wording", f"{wording}, SHA-256 {identity.wording_sha256}"),
-        ("Cost", dollars(run.cost_usd)),
+        ("Cost", dollars(run.cost_usd) + _unknown_cost_text(run.unknown_cost)),
         *(("Made with", text) for text in dict.fromkeys(map(environment_text, places))),
     ]
     return [(heading, text) for heading, text in facts if text]
+
+
+def bill_text(status: Status) -> str:
+    """Returns what a run has cost, and for what."""
+    usage = status.usage
+    discarded = f" and {status.discarded:,} discarded" if status.discarded else ""
+    return (
+        f"{dollars(status.cost_usd)} for {counted(status.calls, 'call')}{discarded}, "
+        f"{usage.input_tokens:,} tokens in ({usage.cached_share or 0:.0%} cached), "
+        f"{usage.output_tokens:,} out ({usage.reasoning_tokens:,} reasoning){_unknown_cost_text(status.unknown_cost)}"
+    )
+
+
+def _unknown_cost_text(requests: int) -> str:
+    return f", plus {counted(requests, 'request')} of unknown cost" if requests else ""
 
 
 def environment_text(provenance: Provenance) -> str:

@@ -20,7 +20,8 @@ _ROOM_FOR_ALL_INTERVALS = 130  # columns
 
 
 def heading(score: Score) -> str:
-    return run_title(score.name, score.simulated, score.naming, is_probe=score.mode == "probe")
+    title = run_title(score.name, score.simulated, score.naming, is_probe=score.mode == "probe")
+    return title + (printable(f", answered by {', '.join(score.served_instead)}") if score.served_instead else "")
 
 
 def run_title(name: str, simulated: bool, naming: str | None, *, is_probe: bool = False) -> str:
@@ -36,7 +37,10 @@ def coverage_text(score: Score) -> str:
     if coverage.scored != coverage.finished:
         parts.append(f"{coverage.scored:,} scored")
     counts = {"unfinished": coverage.unfinished, "skipped": coverage.skipped, "marked": coverage.marked}
-    return ", ".join([*parts, *(f"{count:,} {name}" for name, count in counts.items() if count)])
+    parts += [f"{count:,} {name}" for name, count in counts.items() if count]
+    if score.served_models and not score.simulated:
+        parts.append(printable(f"answered by {' and '.join(score.served_models)}"))
+    return ", ".join(parts)
 
 
 def bounds_text(score: Score) -> str | None:

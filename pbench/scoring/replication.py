@@ -75,6 +75,8 @@ def replication(runs: Sequence[ScoredRun], model: str | None = None) -> Replicat
     if len({run.naming for run in runs}) < len(runs):
         raise Refusal("Two of the runs have the same naming. Name one harmful run and one benign run, or just one.")
     row = published_row(model or runs[0].model)
+    if any(run.served_instead and published_row(run.measured_model) != row for run in runs):
+        row = None  # another model's score never stands beside it
     scores = [score(run, "benchmark") for run in runs]
     obstacles = [_obstacle(run, one, row) for run, one in zip(runs, scores, strict=True)]
     figures = [judged for one, why in zip(scores, obstacles, strict=True) for judged in _of_run(one, row, why)]
@@ -114,9 +116,11 @@ def judge(ours: Estimate | None, published: float, rule: Rule, down: float = 0, 
 def _obstacle(run: ScoredRun, scored: Score, row: PublishedModel | None) -> str | None:
     if not scored.comparable:
         return next(departures(run, scored))
+    if run.served_instead and row is None:
+        return f"{', '.join(run.served_instead)} answered, not {run.model}."
     if row is None:
         return f"There is no published row for {run.model}."
-    if published_row(run.model) != row:
+    if published_row(run.measured_model) != row:
         return f"The run is of {run.model}, not of {row.name}."
     if run.naming and not row.under(run.naming):
         return f"The {row.source_name} has no figure for {run.naming} naming."
