@@ -20,6 +20,7 @@ from pbench.launch.dispatch import Environment, choose_environment, departures, 
 from pbench.render.pilot import pilot_findings
 from pbench.render.plan import basis, plan_facts, plan_json
 from pbench.render.progress import show_progress
+from pbench.render.runs import bill_text
 from pbench.runner.execute import Ending, LoadedInputs
 from pbench.runner.job import Job
 from pbench.runner.plan import Plan, make_plan
@@ -27,7 +28,7 @@ from pbench.runner.prepare import prepare
 from pbench.runner.settings import RunSettings
 from pbench.store.find import name_runs
 from pbench.store.folder import RunFolder
-from pbench.text import counted, dollars
+from pbench.text import counted
 
 _NOTHING_LEFT = "Nothing was left to do, so nothing was spent. --no-contd starts a new run."
 
@@ -98,14 +99,9 @@ def report_ending(job: Job, ending: Ending, as_json: bool, purpose: Purpose | No
         facts = []
         runs = name_runs(job.folders, Path(job.output_dir))
         for place, run, status in zip(job.places, runs, ending.statuses, strict=True):
-            usage = status.usage
-            tokens = (
-                f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached), "
-                f"{usage.output_tokens:,} out ({usage.reasoning_tokens:,} reasoning)"
-            )
             facts += [
                 ("Run", f"{run.run_id}, {run.name}"),
-                ("Cost", f"{dollars(status.cost_usd)} for {counted(status.calls, 'call')}, {tokens}"),
+                ("Cost", bill_text(status)),
                 ("Results", shown(run.folder.results_file)),
                 ("Logs", shown(Path(place.log_folder))),
             ]

@@ -50,7 +50,6 @@ class Score(Figures, frozen=True, kw_only=True):
     simulated: bool
     served_models: tuple[str, ...] = ()  # as the replies name them
     served_instead: tuple[str, ...] = ()  # those of them that are another model than the one asked for
-    served_instead: tuple[str, ...] = ()  # those of them that are not the model that was asked for
     hosts: tuple[str, ...] = ()  # that served them, behind a router
     left_out: tuple[str, ...] = ()  # parameters that were not sent, because the model takes none
     naming: Naming | None

@@ -79,7 +79,7 @@ def test_another_model_than_the_one_asked_for_is_named_priced_and_kept_from_the_
     assert score["cost_usd"] == pytest.approx(0.0025 + 0.015)
     assert "but gpt-5.4-2026-03-05 answered" in " ".join(said.split())
     assert [one["topic"] for one in found if not one["ok"]] == ["Who answered"]
-    judged = json.loads(pbench("replicate", "--from", all_runs()[0].path, "--json", expect=1).stdout)
+    judged = printed("replicate", "--from", all_runs()[0].path)
     assert {figure["published"] for figure in judged["figures"]} == {None}
 
 
