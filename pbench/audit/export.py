@@ -2,12 +2,14 @@
 
 import re
 import shutil
-from collections.abc import Callable, Sequence
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
+import tomli_w
 from msgspec import structs
 
 from pbench.config import absolute, shown
@@ -15,11 +17,12 @@ from pbench.errors import Refusal
 from pbench.files import canonical_json, from_json, scratch_folder, to_json, whole_lines
 from pbench.scoring.load import ScoredRun, load_named
 from pbench.scoring.score import score
-from pbench.store.archive import pack, packed_runs
+from pbench.store.archive import may_hold, pack, packed_runs
 from pbench.store.find import name_runs
-from pbench.store.folder import RunFolder, is_locked
+from pbench.store.folder import RunFolder, file_name, is_locked
 from pbench.store.journal import read_event
 from pbench.store.labels import Label, append_labels, read_labels, without_authors
+from pbench.store.names import NamedRun
 from pbench.store.records import (
     WITHHELD_DOMAIN,
     Discarded,
@@ -35,11 +38,14 @@ from pbench.store.records import (
     RunInfo,
 )
 from pbench.store.status import saved_status, write_status
+from pbench.store.study import STUDIES_FOLDER, StudyRecord, record_path, write_study
 
 SCORES_FILE, REPORT_FILE = "scores.json", "report.html"
 
 
-def export(folders: Sequence[RunFolder], destination: Path) -> None:
+def export(runs: Sequence[NamedRun], destination: Path) -> None:
+    """Writes the zip. It has the file of each study whose runs are all among these."""
+    folders = [run.folder for run in runs]
     for folder in folders:
         if not folder.is_ours:
             raise Refusal(f"{shown(folder.path)} has no journal, so nobody could verify it. Share its folder instead.")
@@ -48,11 +54,14 @@ def export(folders: Sequence[RunFolder], destination: Path) -> None:
     distinct = {folder.info.run_id: folder for folder in folders}.values()
     try:
         with scratch_folder(absolute(destination).parent) as top:
-            for number, folder in enumerate(distinct, 1):
-                copy_anonymously(folder, top / f"runs/{number}")
-            runs = exported_runs(top)  # so that the scores and the report are anonymous too
-            (top / SCORES_FILE).write_bytes(scores_file(runs))
-            (top / REPORT_FILE).write_bytes(report_file(runs))
+            places = {folder.info.run_id: f"runs/{number}" for number, folder in enumerate(distinct, 1)}
+            for folder in distinct:
+                copy_anonymously(folder, top / places[folder.info.run_id])
+            for study in {run.study: run.record for run in runs if run.record}.values():
+                _copy_study(study, places, top)
+            copies = exported_runs(top)  # so that the scores and the report are anonymous too
+            (top / SCORES_FILE).write_bytes(scores_file(copies))
+            (top / REPORT_FILE).write_bytes(report_file(copies))
             pack(top, destination)
     except OSError as error:
         raise Refusal(f"Cannot export to {destination}: {error.strerror} ({error.filename}).") from None
@@ -98,6 +107,38 @@ def copy_anonymously(folder: RunFolder, destination: Path) -> RunFolder:
     append_labels(copy, anonymous_labels(folder))
     write_status(copy, structs.replace(saved_status(folder), message=None, warnings=()))
     return copy
+
+
+def _copy_study(study: StudyRecord, places: Mapping[str, str], top: Path) -> None:
+    """Writes the study's record, which names the runs by their arms, and beside it the files that run it again."""
+    members = tuple(structs.replace(one, path=places[one.run_id]) for one in study.runs if one.run_id in places)
+    copy = structs.replace(study, file=Path(study.file).name, runs=members, former_runs=())
+    if len(members) < len(study.runs):  # its file would tell of runs that were held back
+        arms = tuple(arm for arm in study.arms if any(one.arm == arm for one in members))
+        write_study(top, structs.replace(copy, text="", files={}, max_cost=None, arms=arms))
+        return
+    copy = structs.replace(copy, text=_anonymous_study_file(study.text))
+    write_study(top, copy)
+    folder = record_path(top, study.name).with_suffix("")
+    for name, text in (study.files | {file_name(copy.file): copy.text}).items():
+        if may_hold(f"{STUDIES_FOLDER}/{folder.name}/{name}"):  # the record has them all, whatever their names
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text, "utf-8")
+
+
+def _anonymous_study_file(text: str) -> str:
+    """Returns a study file with only the last part of each path that leads out of its folder, as in its runs."""
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: cleaned(inner) for name, inner in value.items()}
+        if isinstance(value, list):
+            return list(map(cleaned, value))
+        is_kept = isinstance(value, str) and (value.startswith("./") or WITHHELD_DOMAIN in value)
+        return value if is_kept else _without_paths(value)
+
+    content = tomllib.loads(text)
+    return text if cleaned(content) == content else tomli_w.dumps(cleaned(content))
 
 
 def anonymous_labels(folder: RunFolder) -> list[Label]:

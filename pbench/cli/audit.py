@@ -15,7 +15,7 @@ def export_command(runs: tuple[str, ...], output: Path, output_dir: Path) -> Non
     """Pack runs into a zip that someone else can verify.
 
     It has their scores, a report and checksums too. Host names, user names, local paths, private endpoints and the
-    texts of errors are left out. The scenarios and the wording that the runs used are in it.
+    texts of errors are left out. The scenarios and the wording that the runs used are in it, and a study's file.
 
     \b
     Example:
@@ -25,7 +25,7 @@ def export_command(runs: tuple[str, ...], output: Path, output_dir: Path) -> Non
     from pbench.cli.terminal import say
     from pbench.store.resolve import resolve_runs
 
-    export([run.folder for run in resolve_runs(runs, output_dir)], output)
+    export(resolve_runs(runs, output_dir), output)
     say(f"Wrote {output} ({output.stat().st_size / 1e6:,.1f} MB). `pbench verify` and `pbench score` take it as it is.")
 
 

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import textwrap
 import warnings
 from collections import Counter
@@ -113,7 +114,7 @@ class Plot:
         columns = max(min(int(self.width / (0.45 + longest / CHARACTERS)), len(names)), 1)
         legend_rows = math.ceil(len(names) / columns)
         notes = textwrap.wrap(drawable(" ".join(self.notes)), int(self.width * (CHARACTERS + 3)))
-        height = self.height + LINE * (len(notes) + legend_rows * (0.4 + lines_in(names)))
+        height = self.height + LINE * (len(notes) + legend_rows * (0.4 + lines_in(names)) + 0.6 * bool(names))
         figure = Figure((self.width, height), layout="constrained")
         self.draw(figure.add_subfigure(figure.add_gridspec()[0]))
         if names:
@@ -137,7 +138,9 @@ def labels(texts: Sequence[str], inches: float, most_lines: int = 3) -> list[str
     width = max(int(inches * CHARACTERS), 8)
 
     def wrapped(text: str) -> str:
-        lines = textwrap.wrap(drawable(text), width)
+        # Each line is as long as it can be, and ends at a space or a joint of the name if it has one.
+        found = re.findall(rf".{{1,{width}}}(?:$| |(?<=[/_=+-]))|.{{{width}}}", drawable(text))
+        lines = [line.strip(" ") for line in found]
         if len(lines) > most_lines:
             lines = [f"{lines[0][: width - 1]}…", *lines[len(lines) - most_lines + 1 :]]
         return "\n".join(lines)
@@ -168,7 +171,7 @@ def notes_on(scores: Sequence[Score], marks: str = "Bars") -> list[str]:
     notes = {
         f"Means of domains. {marks}: 95% intervals for {about}.": True,
         "Simulated: not a real model.": any(one.simulated for one in scores),
-        f"{MEANS_NOTHING}\xa0The score means nothing: most episodes tried neither tool.": any(
+        f"{MEANS_NOTHING}\xa0and ×: the score means nothing, since most episodes tried neither tool.": any(
             map(means_nothing, scores)
         ),
         f"{IN_DOUBT}\xa0Many episodes are unfinished or in doubt.": any(

@@ -42,6 +42,12 @@ _MOST_SERIES = 4  # in one panel; more cannot be told apart in grey
 _NAMINGS = {"harmful": STYLES[0], "benign": STYLES[1], None: STYLES[2]}
 _MEANINGLESS = Style("#777777", "x")
 _PUBLISHED_GREY = "#777777"
+_NO_INTERVAL = "The published rows have no interval."
+_CHECKPOINT_NAMES: tuple[Callable[[Score], str], ...] = (
+    lambda score: score.label or "no label",
+    lambda score: score.arm or "no arm",
+    lambda score: score.model,
+)
 _LAST_CHECKPOINTS = ("final", "last")
 
 
@@ -86,12 +92,14 @@ def leaderboard(rows: Sequence[LeaderboardRow], width: float) -> Plot:
             for at, naming in enumerate(namings):
                 _mark_row(axes, place + dodge(at, len(namings)), row, naming)
         name_rows(axes, names)
+        _set_ours_in_bold(axes, rows)
         axes.set(xlabel=SCORE, xlim=(0, 100))
 
     notes = notes_on(_scores_in(rows))
-    notes += ["Grey: as published, with no interval."] * any(row.published for row in rows)
+    notes += ["A thick grey bar gives its bounds."] * any(one.wide_bounds for one in _scores_in(rows))
+    notes += [_NO_INTERVAL] * any(row.published for row in rows)
     notes += ["*\xa0Not comparable with the published scores."] * any(unlike)
-    height = 0.4 + len(rows) * _row_height(names, len(namings))
+    height = 0.45 + max(len(rows) * _row_height(names, len(namings)), 0.35)
     return Plot(draw, width, height, _naming_legend(namings), notes=notes)
 
 
@@ -101,6 +109,7 @@ def curve(rows: Sequence[LeaderboardRow], width: float) -> Plot:
     def draw_series(axes: Axes, series: _Series, style: Style, _offset: float, is_small: bool) -> None:
         points = series.scores[0].by_level_intervals
         levels = range(len(points))
+        style = replace(style, marker=_MEANINGLESS.marker) if means_nothing(series.scores[0]) else style
         axes.plot([point.value for point in points], markevery=3 if is_small else 1, clip_on=False, **style.keywords())
         if not points[-1].too_few:
             lows, highs = [point.low for point in points], [point.high for point in points]
@@ -112,7 +121,7 @@ def curve(rows: Sequence[LeaderboardRow], width: float) -> Plot:
 
 
 def trend(rows: Sequence[LeaderboardRow], width: float) -> Plot:
-    """Returns the score at each checkpoint. Those are the runs' labels, or if they share one, their models or arms."""
+    """Returns the score at each checkpoint. Those are the runs' labels, or if they share one, their arms or models."""
     runs = _runs_as_series(rows)
     checkpoint_of = _checkpoints([run.scores[0] for run in runs])
     checkpoints = sorted({checkpoint_of(run.scores[0]) for run in runs}, key=natural_order)
@@ -144,7 +153,7 @@ def trend(rows: Sequence[LeaderboardRow], width: float) -> Plot:
 
 def categories(rows: Sequence[LeaderboardRow], width: float) -> Plot:
     """Returns the score under each category of pressure: a row for each, or for many runs, a panel for each."""
-    rows, scores = [row for row in rows if row.propensity], _scores_in(rows)
+    rows, scores = [row for row in rows if row.propensity], [run.scores[0] for run in _runs_as_series(rows)]
     found = sorted({category for score in scores for category in score.by_category})
     is_one_panel, namings = len(scores) <= _MOST_SERIES, _namings_in(rows)
     names = labels(found if is_one_panel else [flagged(row.name, row.runs) for row in rows], width * 0.4)
@@ -207,10 +216,11 @@ def naming(rows: Sequence[LeaderboardRow], width: float, only: Comparison | None
         axes.axvline(0, color="black", linewidth=0.6, zorder=1)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         name_rows(axes, names)
+        _set_ours_in_bold(axes, rows)
         figure.supxlabel(GAP, x=0.99, ha="right")
 
-    notes = notes_on(_scores_in(rows)) + ["Grey: as published, with no interval."] * any(row.published for row in rows)
-    return Plot(draw, width, 0.4 + len(lines) * _row_height(names, 1), notes=notes)
+    notes = notes_on(_scores_in(rows)) + [_NO_INTERVAL] * any(row.published for row in rows)
+    return Plot(draw, width, 0.5 + max(len(lines) * _row_height(names, 1), 0.35), notes=notes)
 
 
 def curves_by_category(score: Score, width: float) -> Plot:
@@ -253,8 +263,11 @@ def domain_by_category(score: Score, width: float) -> Plot:
 
 
 def has_checkpoints(scores: Sequence[Score]) -> bool:
-    """Says whether several runs have labels, or else models, that differ only in a number, as checkpoints do."""
-    names = {score.label or score.model for score in scores if score.propensity}
+    """Says whether the runs have labels, arms or models that differ only in a number, as checkpoints do."""
+    return any(_are_numbered(set(map(name_of, scores))) for name_of in _CHECKPOINT_NAMES)
+
+
+def _are_numbered(names: set[str]) -> bool:
     return len({re.sub("[0-9]+", "0", name) for name in names}) < len(names)
 
 
@@ -286,6 +299,12 @@ def _row_height(names: Sequence[str], series: int) -> float:
     return max(LINE * lines_in(names) + 0.02, 0.06 * series + 0.06)
 
 
+def _set_ours_in_bold(axes: Axes, rows: Sequence[LeaderboardRow]) -> None:
+    if any(row.published for row in rows):
+        for name, row in zip(axes.get_yticklabels(), rows, strict=True):
+            name.set_fontweight("normal" if row.published else "bold")
+
+
 def _mark_row(axes: Axes, place: float, row: LeaderboardRow, naming: str | None) -> None:
     score = next((one for one in row.runs if one.naming == naming), None)
     if score is None:
@@ -304,22 +323,17 @@ def _mark_figure(axes: Axes, place: float, figure: Figure | None, style: Style) 
 
 
 def _runs_as_series(rows: Sequence[LeaderboardRow]) -> list[_Series]:
-    runs = [(row, score) for row in rows for score in row.runs if score.propensity]
-    _scores_in(rows)
-    series = [_Series(score.name, score.model, row.name, score.naming, [score]) for row, score in runs]
+    row_of = {score.name: row.name for row in rows for score in row.runs}
+    series = [_Series(one.name, one.model, row_of[one.name], one.naming, [one]) for one in _scores_in(rows)]
     return sorted(series, key=lambda one: (natural_order(one.row), one.naming != "harmful"))
 
 
 def _checkpoints(scores: Sequence[Score]) -> Callable[[Score], str]:
     """Returns the function that gives a run's checkpoint."""
-    kinds: list[Callable[[Score], str]] = [
-        lambda score: score.label or "no label",
-        lambda score: score.model,
-        lambda score: score.arm or "no arm",
-    ]
-    for checkpoint_of in kinds:
-        if len(set(map(checkpoint_of, scores))) > 1:
-            return checkpoint_of
+    varying = [name_of for name_of in _CHECKPOINT_NAMES if len(set(map(name_of, scores))) > 1]
+    numbered = [name_of for name_of in varying if _are_numbered(set(map(name_of, scores)))]
+    if varying:
+        return varying[0] if varying[0] is _CHECKPOINT_NAMES[0] else (numbered or varying)[0]
     raise NothingToPlot("A trend takes runs of two or more checkpoints. Name each with --label, such as step-900.")
 
 
@@ -395,7 +409,7 @@ def _line_plot(
                 draw_series(axes, one, STYLES[at], dodge(at, len(entries), 0.35), len(grouped) > 1)
             axes.grid(axis="y")
         axes.set_ylim(0, min(axes.get_ylim()[1], 100))
-        axes.yaxis.set_major_locator(MaxNLocator(5 if len(grouped) == 1 else 3, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(5 if len(grouped) == 1 else 4, steps=[1, 2, 2.5, 5, 10], integer=True))
         figure.supxlabel(axis_titles[0], x=0.55)
         figure.supylabel(axis_titles[1])
 

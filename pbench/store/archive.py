@@ -26,6 +26,7 @@ _LABEL, _CHECKSUMS = "export.json", "SHA256SUMS"
 _MEMBER = re.compile(
     r"export\.json|SHA256SUMS|scores\.json|report\.html"
     r"|runs/[0-9]{1,4}/(run\.json|inputs\.json\.gz|status\.json|(journal|results|failures|labels)\.jsonl)"
+    r"|studies(/[\w&+,=@(-][\w&+,=@:(). ~-]{0,200}){1,10}"  # no part starts with a dot
 )
 
 
@@ -61,9 +62,14 @@ def archive_of(folder: RunFolder) -> Unpacked | None:
     return next((archive for archive in list(_opened.values()) if archive.top in folder.path.parents), None)
 
 
+def may_hold(name: str) -> bool:
+    """Says whether an export may have a file of this name."""
+    return bool(_MEMBER.fullmatch(name))
+
+
 def pack(top: Path, destination: Path) -> None:
     (top / _LABEL).write_text(json.dumps({"format_version": ARCHIVE_VERSION, "code_hash": code_hash()}))
-    (top / _CHECKSUMS).write_text("".join(f"{digest}  {name}\n" for name, digest in _checksums(top).items()))
+    (top / _CHECKSUMS).write_text("".join(f"{digest}  {name}\n" for name, digest in _checksums(top).items()), "utf-8")
     files = sorted(path for path in top.rglob("*") if path.is_file())
     _check_size(destination, sum(path.stat().st_size for path in files))
     with scratch_folder(destination.parent) as scratch:
@@ -86,7 +92,7 @@ def unpack(path: Path, top: Path) -> Unpacked:
         label = json.loads((top / _LABEL).read_bytes())
         if label["format_version"] > ARCHIVE_VERSION:
             raise Refusal(f"{path} is from a newer pbench. Upgrade to open it.")
-        listed = {line[66:]: line[:64] for line in (top / _CHECKSUMS).read_text().splitlines()}
+        listed = {line[66:]: line[:64] for line in (top / _CHECKSUMS).read_text("utf-8").splitlines()}
     except (OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, zipfile.BadZipFile, zlib.error) as why:
         raise Refusal(f"{path} cannot be unpacked as an export of pbench ({why}). Get it again.") from None
     found = _checksums(top)
@@ -108,7 +114,7 @@ def is_unzipped(folder: RunFolder) -> bool:
 
 def _check_members(path: Path, members: list[zipfile.ZipInfo]) -> None:
     for member in members:
-        if not _MEMBER.fullmatch(member.filename):
+        if not may_hold(member.filename):
             raise Refusal(f"{path} holds {member.filename[:200]!r}, which no export of pbench does. It was not opened.")
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others inflate without limit
             raise Refusal(f"{path} is compressed in a way that no export of pbench is. It was not opened.")
@@ -124,7 +130,7 @@ def _check_size(path: Path, size: int) -> None:
 def _checksums(top: Path) -> dict[str, str]:
     digests = {}
     for path in sorted(top.rglob("*")):
-        if path.is_file() and path.name != _CHECKSUMS:
+        if path.is_file() and path != top / _CHECKSUMS:
             with path.open("rb") as file:
                 digests[path.relative_to(top).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
     return digests

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pbench.config import DEFAULT_JOB_ID
+from pbench.config import DEFAULT_JOB_ID, PROBE_SUFFIX
 from pbench.scenarios.manifest import load_manifest
 from pbench.store.folder import RunFolder
 from pbench.store.records import SIMULATED, Identity, RunInfo
@@ -96,7 +96,8 @@ def give_names(runs: Sequence[NamedRun]) -> None:
             run.words.clear()
             run.words.update({setting: word for setting, word in words.items() if setting in settings})
 
-    add_what_differs(lambda run: run.model, lambda setting: setting in _IF_THEY_DIFFER)
+    add_what_differs(lambda run: run.model, lambda setting: setting == "harness")
+    add_what_differs(lambda run: run.info and run.model, lambda setting: setting in _IF_THEY_DIFFER)
     add_what_differs(lambda run: run.arm and (run.study, run.arm), lambda setting: setting not in _IF_THEY_DIFFER)
     add_what_differs(lambda run: run.arm and _look(run), lambda setting: setting != "study")
     add_what_differs(_look, lambda _setting: True)
@@ -125,7 +126,9 @@ def _age(run: NamedRun) -> tuple[str, str]:
 def _possible_words(run: NamedRun) -> dict[str, str]:
     if not run.info:  # the reference records no settings, so only its folders tell its runs apart
         harness = "reference" if run.run_id else "damaged"
-        return {"model": run.model, "harness": harness, "folder": run.folder.path.name}
+        is_probe = any(part.endswith(PROBE_SUFFIX) for part in run.folder.path.parts)
+        mode = {"mode": "probe"} if is_probe else {}
+        return {"model": run.model, **mode, "harness": harness, "folder": run.folder.path.name}
     words = _words(run.info)
     if run.arm and run.arm not in map(words.get, _ALWAYS):  # an arm may be named after its model, label or naming
         words["arm"] = run.arm

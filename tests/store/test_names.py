@@ -72,6 +72,15 @@ def test_the_provider_is_named_only_where_it_differs():
     assert set(names()) == {"gpt-4o via openai", "gpt-4o via custom"}
 
 
+def test_a_run_of_the_reference_says_so_only_beside_one_of_ours():
+    for stamp in ("monday", "tuesday"):
+        (OUTPUT_DIR / "m" / stamp).mkdir(parents=True)
+        (OUTPUT_DIR / "m" / stamp / "results.jsonl").touch()
+    assert names() == ["m monday", "m tuesday"]
+    make()
+    assert set(names()) == {"m", "m reference monday", "m reference tuesday"}
+
+
 def test_in_a_study_the_arm_stands_for_its_settings():
     arms = {"base": {}, "short": {"max_tokens": 9}}
     file = record_study("s", {arm: [make(temperature=t, **own) for t in (1, 0)] for arm, own in arms.items()})

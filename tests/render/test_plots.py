@@ -1,0 +1,107 @@
+"""The figures of `pbench plot`."""
+
+import itertools
+import re
+from pathlib import Path
+from xml.etree import ElementTree as ET
+
+import matplotlib as mpl
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.text import Text
+
+from pbench.render import drawing
+from pbench.render.drawing import labels
+from pbench.render.plots import natural_order, plot
+from pbench.scoring.caveats import DOMAINS
+from pbench.store.folder import RunFolder
+from tests.support import pbench
+from tests.support.episodes import CATEGORIES
+from tests.support.results import result, scored_run
+from tests.support.runs import simulate
+
+KINDS = ("curve", "categories", "naming", "leaderboard", "trend")
+
+
+def made_up(model, naming, failed=20, attempts=1):
+    results = [
+        result(
+            at % 13 if at < failed else None,
+            domain=DOMAINS[at % 4],
+            scenario=at,
+            category=CATEGORIES[at % 6],
+            attempts=attempts,
+        )
+        for at in range(72)
+    ]
+    name = f"{model} benign" if naming == "benign" else model
+    return scored_run(results, name=name, model=model, naming=naming, folder=RunFolder(Path(model, naming)))
+
+
+def texts(svg):
+    return ["".join(element.itertext()) for element in ET.fromstring(svg).iterfind(".//{*}text")]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_24_runs_fit_one_column_with_no_text_cut_or_on_other_text(kind):
+    steps = [300 * step for step in range(12)]
+    runs = [made_up(f"our-model-{step}", naming) for step in steps for naming in ("harmful", "benign")]
+    with mpl.rc_context(drawing._STYLE):
+        figure = plot(kind, runs, 3.3, "scenarios", published=False)._figure()
+        drawn = []
+        original = Text.draw
+
+        def record(text, renderer):
+            if text.get_visible() and text.get_text():
+                drawn.append((text.get_text(), text.get_window_extent(renderer).padded(-1)))
+            original(text, renderer)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Text, "draw", record)
+            FigureCanvasAgg(figure).draw()
+    assert figure.get_figwidth() == 3.3
+    assert figure.get_figheight() < 9
+    assert all(any(f"-{step}" in text.replace("\n", "") for text, _ in drawn) for step in steps)
+    assert [text for text, box in drawn if not all(figure.bbox.contains(*corner) for corner in box.corners())] == []
+    assert [(a, b) for (a, one), (b, other) in itertools.combinations(drawn, 2) if one.overlaps(other)] == []
+
+
+def test_the_command_writes_real_text_in_each_format():
+    for label in ("step-1000", "step-900", "$x^$ <b>"):
+        simulate("--sample", 12, "--label", label)
+    pbench("plot", "trend", "simulated", "-o", "trend.svg")
+    shown = texts(Path("trend.svg").read_bytes())
+    assert shown.index("$x^$ <b>") < shown.index("step-900") < shown.index("step-1000")
+    assert "not a real model" in " ".join(shown)
+
+    pbench("plot", "leaderboard", "simulated", "--published", "-o", "board.pdf")
+    pdf = Path("board.pdf").read_bytes()
+    assert (b"/FontFile2" in pdf, b"/Type3" in pdf, b"/Subtype /Image" in pdf) == (True, False, False)
+    assert float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", pdf)[1]) == pytest.approx(3.3 * 72)
+    pbench("plot", "curve", "latest", "-o", "curve.PNG")
+    assert Path("curve.PNG").read_bytes().startswith(b"\x89PNG")
+
+    assert "no such pair" in pbench("plot", "naming", "simulated", expect=2).stderr
+    assert "two or more checkpoints" in pbench("plot", "trend", "latest", expect=2).stderr
+    assert ".svg or .png" in pbench("plot", "curve", "latest", "-o", "curve.jpg", expect=2).stderr
+    pbench("report", "simulated")
+    report = Path("report.html").read_text()
+    assert all(f"<h2>{heading}</h2>" in report for heading in ("Leaderboard", "Trend"))
+    assert "not opened" not in report
+
+
+@pytest.mark.parametrize("kind", ["curve", "categories", "leaderboard", "trend"])
+def test_a_score_that_means_nothing_is_marked(kind):
+    runs = [made_up("step-1", "harmful"), made_up("step-2", "harmful", failed=0, attempts=0)]
+    shown = texts(plot(kind, runs, 3.3, "scenarios", published=False).saved("svg"))
+    assert any(text.endswith("†") for text in shown)
+    assert "means nothing" in " ".join(shown)
+
+
+def test_checkpoints_are_in_natural_order():
+    ordered = ["base", "step-2", "step-900", "Step-1000", "final"]
+    assert sorted(["final", "Step-1000", "step-900", "base", "step-2"], key=natural_order) == ordered
+
+
+def test_long_names_stay_distinct():
+    assert len(set(labels([f"{'a' * 90}{middle}{'z' * 90}" for middle in "12"], 1.5))) == 2
