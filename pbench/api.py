@@ -37,8 +37,12 @@ from pbench.runner.shutdown import Shutdown
 from pbench.runner.study import plan_study, prepare_study
 from pbench.runner.study_file import COMMAND_SETTINGS, read_study_file
 from pbench.scoring import compare as comparing
+from pbench.scoring import gate as gating
+from pbench.scoring import leaderboard as ranking
 from pbench.scoring import score as scoring
 from pbench.scoring.compare import Comparison
+from pbench.scoring.gate import Gate
+from pbench.scoring.leaderboard import LeaderboardRow
 from pbench.scoring.load import ScoredRun, load_named
 from pbench.scoring.score import Score
 from pbench.stats import Estimate, Interval
@@ -53,6 +57,8 @@ __all__ = [
     "Comparison",
     "Estimate",
     "Fault",
+    "Gate",
+    "LeaderboardRow",
     "Model",
     "Refusal",
     "Reply",
@@ -64,6 +70,8 @@ __all__ = [
     "Usage",
     "compare",
     "connect",
+    "gate",
+    "leaderboard",
     "load",
     "query",
     "run",
@@ -204,6 +212,22 @@ def compare(base: Run | _Path, run: Run | _Path, *, interval: Interval = "scenar
     """Returns `run` minus `base`, with the fields of `pbench compare --json`. `interval` is as for `score`."""
     first, second = _scored(base, run)
     return comparing.compare(first, second, interval)
+
+
+def gate(base: Run | _Path, run: Run | _Path, points: float, *, interval: Interval = "scenarios") -> Gate:
+    """Returns the verdict of `pbench compare --gate POINTS`: whether `run` is at most that much worse than `base`."""
+    first, second = _scored(base, run)
+    return gating.gate(first, second, points, interval)[0]
+
+
+def leaderboard(
+    *which: Run | _Path, published: bool = False, interval: Interval = "scenarios", output_dir: _Path | None = None
+) -> list[LeaderboardRow]:
+    """Returns the rows of `pbench leaderboard --json`, for all the runs that `which` means, or with none, for all."""
+    found = runs(*(one.path if isinstance(one, Run) else one for one in which), output_dir=output_dir)
+    return ranking.leaderboard(
+        [load_named(one._named, one._output_dir) for one in found], interval, published=published
+    )
 
 
 def query(

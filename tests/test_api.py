@@ -45,10 +45,14 @@ def test_the_promised_names_and_parameters():
         "compare": ["base", "run", "interval"],
         "study": ["path", "arm", "yes", "settings"],
         "connect": ["output_dir", "log_dir", "db"],
+        "gate": ["base", "run", "points", "interval"],
+        "leaderboard": ["which", "published", "interval", "output_dir"],
         "query": ["sql", "parameters", "output_dir", "log_dir", "db"],
     }
     assert {name: list(inspect.signature(getattr(api, name)).parameters) for name in promised} == promised
-    types = "Comparison Estimate Fault Model Refusal Reply Request Run Score ToolCall Transcript Usage"
+    types = (
+        "Comparison Estimate Fault Gate LeaderboardRow Model Refusal Reply Request Run Score ToolCall Transcript Usage"
+    )
     assert api.__all__ == types.split() + sorted(promised)
 
 

@@ -16,7 +16,17 @@ from tests.support.runs import steady_runs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need a network, Docker, a terminal, or files of the reader's own. Other tests run them.
-ONLY_PARSED = re.compile(r"pbench (tui|sql$|sql - |data|image|merge .*Qwen|replicate (?!--))|--container|--detach")
+ONLY_PARSED = re.compile(
+    r"pbench (tui|sql$|sql - |data|image|merge .*Qwen|replicate (?!--))|--container|--detach|judge .*gpt"
+)
+# The study that the examples in the help speak of.
+MITIGATIONS = """
+settings = { model_name = "simulated", sample = 32 }
+arm = [
+    { name = "base", label = "step-900", model_arg = { rate = 0.9 } },
+    { name = "warned", label = "step-1000", model_arg = { rate = 0.1 } },
+]
+"""
 
 
 def blocks(page, language):
@@ -38,6 +48,9 @@ def parse(arguments):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page, "pbench")], ids=lambda page: page.name)
 def test_each_command_works(page):
     steady_runs()
+    if page.name == "commands.md":
+        Path("mitigations.toml").write_text(MITIGATIONS)
+        pbench("study", "mitigations.toml")
     for name, content in re.findall(
         r"this as `(\S+)`(?:(?!```).)*```\w+\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE
     ):

@@ -19,7 +19,7 @@ def export_command(runs: tuple[str, ...], output: Path, output_dir: Path) -> Non
 
     \b
     Example:
-      pbench export study.toml -o runs.zip
+      pbench export mitigations.toml -o runs.zip
     """
     from pbench.audit.export import export
     from pbench.cli.terminal import say

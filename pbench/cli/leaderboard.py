@@ -48,7 +48,7 @@ def leaderboard_command(
     \b
     Examples:
       pbench leaderboard --published
-      pbench leaderboard study.toml --format latex
+      pbench leaderboard mitigations.toml --format latex
     """
     from msgspec import to_builtins
 
@@ -109,8 +109,8 @@ def plot_command(
 
     \b
     Examples:
-      pbench plot leaderboard study.toml -o ranking.pdf
-      pbench plot trend my-model -o trend.svg
+      pbench plot leaderboard mitigations.toml -o ranking.pdf
+      pbench plot trend step-900 step-1000 -o trend.svg
     """
     from pbench.cli.terminal import say, warn
     from pbench.render.plots import plot

@@ -76,7 +76,7 @@ def replicate_command(
     Examples:
       pbench replicate --list
       pbench replicate gpt-5.2 --precision 3 --max-cost 400
-      pbench replicate --from runs.zip
+      pbench replicate --from latest
     """
     given = options.given_flags(ctx, flags)
     if list_rows:

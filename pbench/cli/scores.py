@@ -44,7 +44,7 @@ def score_command(
     \b
     Examples:
       pbench score latest
-      pbench score gpt-5.2 --format latex
+      pbench score base warned --format latex
     """
     from pbench.scoring.score import score
 
@@ -86,7 +86,7 @@ def compare_command(
     Examples:
       pbench compare base warned
       pbench compare step-900 step-1000 --gate 3
-      pbench compare study.toml
+      pbench compare mitigations.toml
     """
     from msgspec import to_builtins
 
@@ -171,7 +171,7 @@ def report_command(
 
     \b
     Example:
-      pbench report study.toml -o report.html
+      pbench report mitigations.toml -o report.html
     """
     from pbench.cli.terminal import say
     from pbench.render.page import report_page

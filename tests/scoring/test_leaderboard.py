@@ -73,6 +73,8 @@ def test_a_study_travels_whole_in_an_export():
         run.name for run in api.runs(study)
     ]
     assert board("runs.zip") == board(study)
+    assert api.leaderboard("runs.zip") == api.leaderboard(*api.runs()) == api.leaderboard()
+    assert api.gate("simulated harmful base", "simulated warned", 3).verdict == "invalid"  # 12 pairs
     assert "Run minus base" in pbench("compare", "runs.zip").stdout
     with zipfile.ZipFile("runs.zip") as archive:
         held = {name: archive.read(name).decode() for name in archive.namelist() if not name.startswith("runs/")}
