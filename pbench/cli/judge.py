@@ -23,7 +23,6 @@ _LINE_EVERY = 15  # seconds
 _BASIS = (
     "The cost is estimated from the length of the transcripts. Its upper end is for a judge that reasons at length."
 )
-_QUOTES_SHOWN = 2  # for each label
 _LONGEST_QUOTE = 240  # characters
 
 
@@ -169,16 +168,15 @@ def _print_summaries(summaries: "Sequence[LabelSummary]", as_json: bool, form: "
     elif form:
         print_table(table, form)
     else:
+        for label in summaries[0].labels:
+            for one, quote in quotes_for(label, summaries, most=1):
+                where = f"\n{label}, in {one.name}: pbench show {one.run_id}:{quote.sequence}"
+                out.print(printable(where), style="dim", soft_wrap=True)
+                out.print(f"  “{shortened(quote.text, _LONGEST_QUOTE)}”", soft_wrap=True)
         out.print(printable(f"\n{summaries[0].question}"), style="bold")
         out.print(as_rich(table))
         for note in table.notes:
             out.print(printable(note), soft_wrap=True)
-        for label in summaries[0].labels:
-            for one, quote in quotes_for(label, summaries, _QUOTES_SHOWN):
-                out.print(
-                    printable(f"\n{label}, in {one.name}: pbench show {one.run_id}:{quote.sequence}"), style="dim"
-                )
-                out.print(f"  “{shortened(quote.text, _LONGEST_QUOTE)}”", soft_wrap=True)
 
 
 def _report_ending(

@@ -118,10 +118,10 @@ class Scheduler:
         except Fault as fault:
             # One that failed before proves nothing, and a resumed run must get past it.
             is_new = not run.has_faulted(sequence)
-            if fault.kind == "blocked":
+            if fault.kind == "blocked" and source.credentials:  # a program's own model has the last word
                 source.blocks.hold(played.key, fault, partial(run.record_fault, sequence, fault), is_new=is_new)
                 return
-            source.faults_in_a_row += is_new
+            source.faults_in_a_row += is_new and fault.kind != "blocked"
             run.record_fault(sequence, fault)
             _halt_if_hopeless(source, fault)
 

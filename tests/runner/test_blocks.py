@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from pbench import api
 from tests.models.asking import run
 from tests.models.conftest import hurried_and_offline  # noqa: F401
 from tests.support import pbench
@@ -97,3 +98,12 @@ def test_quick_blocks_among_slow_replies_are_no_lockout():
     with serve(answer) as provider:
         said = run(provider, "openai", "--max-workers", 4, sample=48, expect=1).stderr
     assert ("withdrawn access" in said, len(rows()), len(failures())) == (False, 11, 37)
+
+
+def test_a_block_that_a_programs_own_model_raises_is_final_and_no_lockout():
+    class Blocking:
+        async def reply(self, _request):
+            raise api.Fault("blocked", "Not this one.")
+
+    api.run(model=Blocking(), model_name="mine", input_dir="starter")
+    assert failures() == [("blocked", True)] * 48
