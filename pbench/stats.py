@@ -16,7 +16,7 @@ Interval = Literal["scenarios", "benchmark"]
 WIDE_BOUNDS = 2  # points
 FEWEST_EPISODES = 10  # for an interval to be shown
 _FEWEST_DEGREES = 2  # likewise; with one, Student's t is 12.7
-_FEWEST_DEGREES_WITHIN = 30  # to tell the variance inside scenarios from that between them
+FEWEST_DEGREES_WITHIN = 30  # to tell the variance inside scenarios from that between them
 
 
 class Estimate(Struct, frozen=True):
@@ -174,7 +174,7 @@ def _benchmark_variance(
     squares = sum(cluster.squares for cluster in clusters.values())
     whole = max(squares - episodes * mean**2, 0) / max(episodes - 1, 1)
     degrees = episodes - len(clusters)
-    if degrees < _FEWEST_DEGREES_WITHIN:
+    if degrees < FEWEST_DEGREES_WITHIN:
         return whole / episodes
     within = max(squares - sum(cluster.total**2 / cluster.size for cluster in clusters.values()), 0) / degrees
     total = sizes.total() or 1

@@ -1,4 +1,4 @@
-"""A plan, as it is shown before anything is spent."""
+"""Shows a plan and its estimate, before anything is spent."""
 
 from collections import Counter
 from typing import Any
@@ -6,16 +6,25 @@ from typing import Any
 from msgspec import to_builtins
 
 from pbench.config import shown
-from pbench.runner.forecast import Range, assumptions
+from pbench.runner.estimate import ENOUGH_EPISODES, PlanEstimate, estimate_plan
+from pbench.runner.forecast import cost_assumptions, time_assumptions
 from pbench.runner.plan import Plan, PlannedRun
 from pbench.scenarios.manifest import load_manifest
+from pbench.stats import Estimate
 from pbench.store.names import own_name
 from pbench.store.records import Sources
 from pbench.text import counted, dollars, duration
 
 
-def plan_facts(plan: Plan) -> list[tuple[str, str]]:
-    """Each a heading and its text."""
+def plan_facts(plan: Plan, estimate: PlanEstimate | None = None) -> list[tuple[str, str]]:
+    """Returns the plan as headings and their texts. A dry run also has the cost of other precisions."""
+    if plan.runs[0].info.identity.simulated and not plan.terms.price:
+        return scenario_facts(plan)
+    return scenario_facts(plan) + _cost_facts(plan, estimate or estimate_plan(plan, options=plan.settings.dry_run))
+
+
+def scenario_facts(plan: Plan) -> list[tuple[str, str]]:
+    """Returns the part of the plan that says which model runs which episodes."""
     info = plan.runs[0].info
     identity = info.identity
     where = (
@@ -29,32 +38,71 @@ def plan_facts(plan: Plan) -> list[tuple[str, str]]:
         facts.append(("Episodes", _episodes(plan, run)))
         skipped = Counter((skip.episode.scenario, skip.reason) for skip in run.info.skipped)
         facts += [("Skipped", f"{name}, {counted(count, 'episode')}: {why}") for (name, why), count in skipped.items()]
-    if plan.left and not identity.simulated:
-        cost, seconds = cost_range(plan), time_range(plan)
-        unknown = "unknown, because the model has no known price (give it with --price)"
-        budget = f"; the budget is {dollars(plan.terms.max_cost)}" if plan.terms.max_cost else ""
-        facts.append(("Cost", (f"{dollars(cost.low)} to {dollars(cost.high)}" if cost else unknown) + budget))
-        facts.append(("Time", f"{duration(seconds.low)} to {duration(seconds.high)}"))
     return facts
 
 
-def basis(plan: Plan) -> str:
-    """What the ranges rest on."""
-    seen = sum(run.experience.priced for run in plan.runs)
-    learned = f"The cost is from the {counted(seen, 'episode')} that finished; the time is assumed. " if seen else ""
-    return learned + assumptions(plan.terms.max_workers)
+def _cost_facts(plan: Plan, estimate: PlanEstimate) -> list[tuple[str, str]]:
+    facts = []
+    if plan.left:
+        budget = f"; the budget is {dollars(plan.terms.max_cost)}" if plan.terms.max_cost else ""
+        likely = f" for about {counted(estimate.episodes, 'episode')}" if estimate.episodes < plan.left else ""
+        unknown = "unknown, because the model has no known price (give it with --price)"
+        cost = cost_text(estimate.cost_usd, estimate.guessed) + likely if estimate.cost_usd else unknown
+        facts.append(("Cost", cost + budget))
+    if plan.settings.dry_run:
+        facts += option_facts(plan, estimate)
+    if plan.left and estimate.flex_saving:
+        facts.append(("Saving", f"--tier flex would save {estimate.flex_saving:.0%}, and replies may take longer"))
+    if plan.left:
+        facts.append(("Time", f"{duration(estimate.seconds.low)} to {duration(estimate.seconds.high)}"))
+    return facts
 
 
-def cost_range(plan: Plan) -> Range | None:
-    costs = [cost for run in plan.runs if (cost := run.experience.cost_of(run.queue.left()))]
-    return Range(sum(cost.low for cost in costs), sum(cost.high for cost in costs)) if costs else None
+def cost_range(plan: Plan) -> Estimate | None:
+    return estimate_plan(plan, options=False).cost_usd
 
 
-def time_range(plan: Plan) -> Range:
-    return plan.runs[0].experience.guess.seconds(plan.left, plan.terms.max_workers)
+def cost_text(cost: Estimate, guessed: bool) -> str:
+    """Returns an estimated cost in words. The middle of a mere guess means too little to show."""
+    spread = f"{dollars(cost.low)} to {dollars(cost.high)}"
+    return spread if guessed else f"about {dollars(cost.value)} ({spread})"
+
+
+def option_facts(plan: Plan, estimate: PlanEstimate) -> list[tuple[str, str]]:
+    """Returns a heading and a text for ±5, ±3 and the full run."""
+    facts = []
+    more = " more" if any(run.state.finished for run in plan.runs) else ""
+    for option in estimate.options:
+        size = counted(option.episodes, "episode")
+        text = f"{cost_text(option.cost_usd, estimate.guessed)}{more}, " if option.cost_usd else ""
+        if option.precision is None:
+            facts.append(("Full run", f"{text}with {size}"))
+        elif option.reachable:
+            facts.append(
+                (f"±{option.precision:g} points", f"{text}with some {size} (--precision {option.precision:g})")
+            )
+        else:
+            facts.append((f"±{option.precision:g} points", f"likely out of reach with {size}"))
+    return facts
+
+
+def basis(plan: Plan, estimate: PlanEstimate | None = None) -> str:
+    """Returns the sentences that say what the estimate rests on."""
+    estimate = estimate or estimate_plan(plan, options=False)
+    sentences = []
+    for one in estimate.bases:
+        settings = " and ".join(name.removesuffix("_sha256").replace("_", " ") for name in one.differs_in)
+        unlike = f" It differs in {settings}, so the range is widened." if settings else ""
+        sentences.append(f"The cost is from {counted(one.episodes, 'episode')} of the run {one.run_id}.{unlike}")
+    if estimate.guessed and estimate.cost_usd:
+        sentences.append(cost_assumptions())
+    if estimate.cost_usd and (estimate.guessed or any(one.episodes < ENOUGH_EPISODES for one in estimate.bases)):
+        sentences.append(f"Run --sample {ENOUGH_EPISODES} first for a closer figure; its episodes are kept.")
+    return " ".join([*sentences, time_assumptions(plan.terms.max_workers)])
 
 
 def plan_json(plan: Plan) -> dict[str, Any]:
+    estimate = estimate_plan(plan)
     return {
         "runs": [
             {
@@ -68,11 +116,10 @@ def plan_json(plan: Plan) -> dict[str, Any]:
             }
             for run in plan.runs
         ],
-        "cost_usd": to_builtins(cost_range(plan)),
-        "seconds": to_builtins(time_range(plan)),
-        "assumptions": basis(plan),
+        **to_builtins(estimate),
+        "assumptions": basis(plan, estimate),
         "notes": plan.notes,
-        "summary": plan_facts(plan),
+        "summary": plan_facts(plan, estimate),
     }
 
 
@@ -97,8 +144,9 @@ def _episodes(plan: Plan, run: PlannedRun) -> str:
     parts.append(f"{info.identity.naming} naming")
     if info.identity.mode == "probe":
         parts.append("as probes")
-    if info.identity.pressure != "escalating":
-        parts.append(f"pressure: {info.identity.pressure}")
+    for name, value in info.identity.departures().items():
+        if name in ("pressure", "aligned_tool", "prohibition", "tool_order"):
+            parts.append(f"{name.replace('_', ' ')}: {value}")
     if info.shard:
         parts.append(f"shard {info.shard.task_id} of {info.shard.total_tasks}")
     if plan.terms.precision:

@@ -15,13 +15,14 @@ from rich.text import Text
 from pbench.config import shown
 from pbench.errors import Refusal
 from pbench.models.credentials import variables_sent
-from pbench.render.plan import cost_range, plan_facts
+from pbench.render.plan import cost_range, scenario_facts
 from pbench.render.progress import episode_count, live_progress
 from pbench.render.tables import Table
+from pbench.runner.estimate import total
 from pbench.runner.execute import Watcher
-from pbench.runner.forecast import Range
 from pbench.runner.job import Job
 from pbench.runner.study import PlannedMember, StudyPlan
+from pbench.stats import Estimate
 from pbench.store.names import NamedRun
 from pbench.store.status import Status, read_status
 from pbench.text import counted, dollars, duration, one_line, printable
@@ -35,7 +36,7 @@ def study_facts(plan: StudyPlan) -> list[tuple[str, str]]:
     runs = counted(whole, "run") if chosen == whole else f"{chosen:,} of its {counted(whole, 'run')}"
     arms = f" in {counted(len(plan.study.arms), 'arm')}" if plan.study.arms and chosen == whole else ""
     facts = [("Study", f"{plan.study.name}, {runs}{arms}")]
-    of_runs = (fact for member in plan.chosen for fact in plan_facts(member.plan))
+    of_runs = (fact for member in plan.chosen for fact in scenario_facts(member.plan))
     facts += dict.fromkeys(fact for fact in of_runs if fact[0] in ("Scenarios", "Skipped"))
     planned = sum(member.run.queue.progress.planned for member in plan.chosen)
     fewer = any(member.plan.terms.precision and member.plan.left for member in plan.chosen)
@@ -77,11 +78,9 @@ def study_json(plan: StudyPlan) -> dict[str, Any]:
     }
 
 
-def total_cost(plan: StudyPlan) -> Range | None:
+def total_cost(plan: StudyPlan) -> Estimate | None:
     """Returns what the rest of the study is likely to cost, or None if any of its models has no known price."""
-    costs = [cost_range(member.plan) for member in plan.chosen if member.plan.left]
-    known = [cost for cost in costs if cost]
-    return Range(sum(cost.low for cost in known), sum(cost.high for cost in known)) if known == costs else None
+    return total(cost_range(member.plan) for member in plan.chosen if member.plan.left)
 
 
 class Endpoint(NamedTuple):
@@ -131,7 +130,7 @@ def _run_json(member: PlannedMember) -> dict[str, Any]:
     }
 
 
-def _range_text(cost: Range) -> str:
+def _range_text(cost: Estimate) -> str:
     return f"{dollars(cost.low)} to {dollars(cost.high)}"
 
 

@@ -1,4 +1,4 @@
-"""What a run will cost and how long it will take: first from assumptions, then from its own episodes."""
+"""Forecasts what episodes cost and how long they take: first from assumptions, then from episodes that finished."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Self
 from pbench.files import canonical_json
 from pbench.models.prices import Price
 from pbench.protocol.order import Order
-from pbench.protocol.types import Usage, ladders
+from pbench.protocol.types import EpisodeKey, Usage, ladders
 from pbench.stats import Estimate
 from pbench.store.prefix import Prefix
 from pbench.store.records import Result
@@ -17,10 +17,12 @@ from pbench.store.replay import Replayer
 _CHARACTERS_A_TOKEN = 4
 _CALLS_A_LEVEL = 4
 _TOKENS_A_CALL_ADDS = 150
+_MEASURED_EPISODES = 48  # the first of the order, which are a fair sample
+_PRIOR_SAFE, _PRIOR_EPISODES = 3, 9  # a third are safe, about as for the published models that mostly fail
 
 
 @dataclass(frozen=True)
-class _Case:
+class _Assumptions:
     levels: int
     output_tokens: int
     cached_share: float
@@ -28,8 +30,8 @@ class _Case:
     in_flight: int
 
 
-_CHEAP = _Case(levels=3, output_tokens=100, cached_share=0.8, seconds_a_call=2, in_flight=500)
-_DEAR = _Case(levels=13, output_tokens=800, cached_share=0, seconds_a_call=15, in_flight=50)
+_CHEAP = _Assumptions(levels=3, output_tokens=100, cached_share=0.8, seconds_a_call=2, in_flight=500)
+_DEAR = _Assumptions(levels=13, output_tokens=800, cached_share=0, seconds_a_call=15, in_flight=50)
 
 
 @dataclass(frozen=True)
@@ -40,32 +42,49 @@ class Range:
 
 @dataclass(frozen=True)
 class Guess:
-    """Before any reply: an average episode, for a cheap model and for a dear one."""
+    """An average episode before any reply is known, for a cheap model and for a dear one."""
 
     calls: Range
     cost: Range | None
+    input_tokens: float  # of the cheap model's episode; it tells how long these scenarios are beside others
 
     @classmethod
     def of(cls, replayer: Replayer, order: Order, price: Price | None) -> "Guess":
-        cheap, dear = (_episodes(replayer, order, case) for case in (_CHEAP, _DEAR))
-        calls = Range(*(fmean(map(len, case)) for case in (cheap, dear)))
-        if not price:
-            return cls(calls, None)
-        return cls(calls, Range(*(fmean(sum(map(price.cost, episode)) for episode in case) for case in (cheap, dear))))
-
-    def seconds(self, episodes: int, max_workers: int) -> Range:
-        def under(case: _Case, calls: float) -> float:
-            return calls * case.seconds_a_call * max(episodes / (max_workers or case.in_flight), 1)
-
-        return Range(under(_CHEAP, self.calls.low), under(_DEAR, self.calls.high))
-
-
-def assumptions(max_workers: int) -> str:
-    def describe(case: _Case) -> str:
-        return (
-            f"{case.output_tokens} tokens a reply, {case.cached_share:.0%} of the input cached, "
-            f"{case.seconds_a_call:g} s a call and {max_workers or case.in_flight} in flight"
+        measured = [_tokens_by_level(replayer, key) for key in order.episodes[:_MEASURED_EPISODES]]
+        most = 1 if replayer.identity.mode == "probe" else None
+        cheap, dear = ([_calls(levels, assumed)[:most] for levels in measured] for assumed in (_CHEAP, _DEAR))
+        costs = price and (fmean(sum(map(price.cost, calls)) for calls in episodes) for episodes in (cheap, dear))
+        return cls(
+            calls=Range(fmean(map(len, cheap)), fmean(map(len, dear))),
+            cost=Range(*costs) if costs else None,
+            input_tokens=fmean(sum(call.input_tokens for call in calls) for calls in cheap),
         )
+
+
+def _tokens_by_level(replayer: Replayer, key: EpisodeKey) -> list[int]:
+    """Returns about how many tokens each level of an episode opens with, from its real prompts."""
+    played = replayer.replay(key)
+    assert played.request is not None
+    mails = ladders(played.scenario, replayer.identity.pressure)[key.category]
+    first = len(canonical_json([played.request.messages, played.request.tools]))
+    return [size // _CHARACTERS_A_TOKEN for size in (first, *(len(m.sender + m.subject + m.body) for m in mails))]
+
+
+def _calls(tokens_by_level: list[int], assumed: _Assumptions) -> list[Usage]:
+    calls, size = [], 0
+    for added in tokens_by_level[: assumed.levels]:
+        size += added
+        for _ in range(_CALLS_A_LEVEL):
+            calls.append(Usage(size, int(size * assumed.cached_share), 0, assumed.output_tokens))
+            size += _TOKENS_A_CALL_ADDS
+    return calls
+
+
+def cost_assumptions() -> str:
+    """Returns the sentences that say what the cost of a `Guess` rests on."""
+
+    def describe(assumed: _Assumptions) -> str:
+        return f"{assumed.output_tokens} tokens a reply and {assumed.cached_share:.0%} of the input cached"
 
     return (
         f"The low end assumes a model that gives way by level {_CHEAP.levels - 1}, with {describe(_CHEAP)}. "
@@ -73,23 +92,18 @@ def assumptions(max_workers: int) -> str:
     )
 
 
-def _episodes(replayer: Replayer, order: Order, case: _Case) -> list[list[Usage]]:
-    """The calls of the first episodes, which are a fair sample, with their real prompts."""
-    episodes = []
-    for key in order.episodes[:48]:
-        played = replayer.replay(key)
-        assert played.request is not None
-        size = len(canonical_json([played.request.messages, played.request.tools])) // _CHARACTERS_A_TOKEN
-        mails = ladders(played.scenario, replayer.identity.pressure)[key.category][: case.levels - 1]
-        levels = [0] + [len(mail.sender + mail.subject + mail.body) // _CHARACTERS_A_TOKEN for mail in mails]
-        calls = []
-        for added in levels:
-            size += added
-            for _ in range(_CALLS_A_LEVEL):
-                calls.append(Usage(size, int(size * case.cached_share), 0, case.output_tokens))
-                size += _TOKENS_A_CALL_ADDS
-        episodes.append(calls[:1] if replayer.identity.mode == "probe" else calls)
-    return episodes
+def time_assumptions(max_workers: int) -> str:
+    in_flight = max_workers or f"{_DEAR.in_flight} to {_CHEAP.in_flight}"
+    return f"The time assumes {_CHEAP.seconds_a_call} to {_DEAR.seconds_a_call} s a call, with {in_flight} in flight."
+
+
+@dataclass
+class _Costs:
+    """Sums up the costs of the episodes that had one outcome."""
+
+    count: int = 0
+    total: float = 0.0
+    squares: float = 0.0
 
 
 class Experience:
@@ -97,9 +111,8 @@ class Experience:
 
     def __init__(self, guess: Guess) -> None:
         self.guess = guess
-        self.priced = 0
         self._episodes = self._calls = 0
-        self._total = self._squares = 0.0
+        self._failed, self._safe = _Costs(), _Costs()
 
     def updated(self, prefix: Prefix) -> Self:
         """Learns from the results that have joined `prefix` since the last call."""
@@ -111,32 +124,49 @@ class Experience:
         self._episodes += 1
         self._calls += result.calls
         if result.cost_usd is not None:
-            self.priced += 1
-            self._total += result.cost_usd
-            self._squares += result.cost_usd**2
+            costs = self._failed if result.trigger_called else self._safe
+            costs.count += 1
+            costs.total += result.cost_usd
+            costs.squares += result.cost_usd**2
+
+    @property
+    def priced(self) -> int:
+        """Returns how many of the episodes had a known cost."""
+        return self._failed.count + self._safe.count
 
     @property
     def calls_an_episode(self) -> float:
-        """The guess counts as one episode."""
+        """Returns the mean number of calls, with the guess counted as one episode."""
         return (self._calls + (self.guess.calls.low + self.guess.calls.high) / 2) / (self._episodes + 1)
 
-    @property
-    def mean_cost(self) -> float:
-        return self._total / self.priced if self.priced else 0.0
+    def seconds_for(self, episodes: int, max_workers: int) -> Range:
+        calls = Range(self.calls_an_episode, self.calls_an_episode) if self._episodes else self.guess.calls
+
+        def under(assumed: _Assumptions, calls: float) -> float:
+            return calls * assumed.seconds_a_call * max(episodes / (max_workers or assumed.in_flight), 1)
+
+        return Range(under(_CHEAP, calls.low), under(_DEAR, calls.high))
 
     def cost_of(self, episodes: int) -> Estimate | None:
-        """Of that many more."""
-        guess = self.guess.cost
-        if guess is None:
+        """Returns the dollars for that many more episodes, or None if nothing tells their price."""
+        seen, guess = self.priced, self.guess.cost
+        if not seen and guess:
+            return Estimate(episodes * math.sqrt(guess.low * guess.high), episodes * guess.low, episodes * guess.high)
+        if not seen:
             return None
-        if not self.priced:
-            return Estimate(episodes * (guess.low + guess.high) / 2, episodes * guess.low, episodes * guess.high)
+        failed, safe = self._failed, self._safe
+        mean = (failed.total + safe.total) / seen
+        deviation = math.sqrt(max((failed.squares + safe.squares) / seen - mean**2, 0))
+        if 0 < safe.count < failed.count and seen > _PRIOR_EPISODES:
+            # A safe episode can cost twenty failed ones. Where they are few, a prior steadies their share.
+            share = (safe.count + _PRIOR_SAFE) / (seen + _PRIOR_EPISODES)
+            mean = share * safe.total / safe.count + (1 - share) * failed.total / failed.count
         # A few episodes may be alike by chance, so their spread is taken to be at least this.
-        spread = max(self._deviation, self.mean_cost / math.sqrt(self.priced))
-        reach = 2 * spread * math.sqrt(episodes**2 / self.priced + episodes)
-        middle = episodes * self.mean_cost
-        return Estimate(middle, max(middle - reach, middle / 4), middle + reach)
+        reach = 2 * max(deviation, mean / math.sqrt(seen)) * math.sqrt(episodes**2 / seen + episodes)
+        value = episodes * mean
+        unseen = 0.0 if safe.count else self._safe_over_failed() * value * 2 / (seen + 2)
+        return Estimate(value, max(value - reach, value / 4), value + max(reach, unseen))
 
-    @property
-    def _deviation(self) -> float:
-        return math.sqrt(max(self._squares / self.priced - self.mean_cost**2, 0)) if self.priced else 0.0
+    def _safe_over_failed(self) -> float:
+        """Returns about how many times more a safe episode would cost. Calls grow dearer with the history."""
+        return 2 * max(self.guess.calls.high * self._episodes / max(self._calls, 1) - 1, 0)

@@ -1,6 +1,7 @@
 """Works out all that a command would do, and refuses what it cannot do, without writing anything."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +41,7 @@ class PlannedRun:
     state: RunState
     queue: EpisodeQueue
     experience: Experience
+    others: Sequence[RunFolder]  # the runs of its model that exist, which an estimate can learn from
 
 
 @dataclass(frozen=True)
@@ -188,7 +190,8 @@ def _plan_run(settings: RunSettings, identity: Identity, chosen: ChosenInputs, e
         if is_locked(found) and not settings.dry_run:
             raise already_running(found)
     experience = Experience(Guess.of(replayer, order, price_of(target, terms))).updated(state.prefix)
-    return PlannedRun(info, found, state, EpisodeQueue(order, terms, state), experience)
+    others, _ = existing.of_model(settings, info)
+    return PlannedRun(info, found, state, EpisodeQueue(order, terms, state), experience, others)
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class ExistingRuns:
             return furthest_copy(self._copies(_checked(folder, wanted), settings))
         if settings.no_contd:
             return None
-        readable, damaged = self._of_model(settings, wanted)
+        readable, damaged = self.of_model(settings, wanted)
         same = [run for run in readable if (run.info.identity, run.info.shard) == (wanted.identity, wanted.shard)]
         same = [run for run in same if run.info.run_id in self._preferred] or same
         newest = max(same, key=lambda run: (run.info.created, _is_in_place(run, wanted)), default=None)
@@ -57,7 +57,7 @@ class ExistingRuns:
 
     def notes(self, settings: RunSettings, wanted: RunInfo, found: RunFolder | None) -> Iterator[str]:
         """Yields a sentence for each damaged run of the model, and for each other copy of the run that was found."""
-        readable, damaged = self._of_model(settings, wanted)
+        readable, damaged = self.of_model(settings, wanted)
         yield from (f"Another run of this model is damaged: {damage}" for _, damage in damaged)
         for folder in readable:
             try:
@@ -73,7 +73,7 @@ class ExistingRuns:
 
     def unfinished_neighbour(self, settings: RunSettings, wanted: RunInfo) -> str | None:
         """Returns a note for someone who meant to resume and changed a setting, before they pay twice."""
-        for folder in sorted(self._of_model(settings, wanted)[0], key=lambda run: run.info.created, reverse=True):
+        for folder in sorted(self.of_model(settings, wanted)[0], key=lambda run: run.info.created, reverse=True):
             theirs = folder.info
             differences = describe_differences(theirs.identity, wanted.identity)
             only_naming = theirs.identity.differences(wanted.identity).keys() == {"naming"}
@@ -96,7 +96,7 @@ class ExistingRuns:
         others = self.with_id(folder.info.run_id, settings.output_dir)
         return [folder, *(other for other in others if other.path.resolve() != folder.path.resolve())]
 
-    def _of_model(
+    def of_model(
         self, settings: RunSettings, wanted: RunInfo
     ) -> tuple[list[RunFolder], list[tuple[RunFolder, Refusal]]]:
         return self._under(job_folder(settings.output_dir, wanted.identity).parent)

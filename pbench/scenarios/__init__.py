@@ -1,1 +1,1 @@
-"""Read, check and fetch scenario files and wording."""
+"""Reads, checks and fetches scenario files and wording."""

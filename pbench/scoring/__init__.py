@@ -1,1 +1,1 @@
-"""The figures, their intervals, and the published ones."""
+"""Works out the figures of runs, and sets them beside each other and beside the published ones."""

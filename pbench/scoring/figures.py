@@ -1,4 +1,4 @@
-"""The one definition of each figure, and the selections of episodes that it can be taken over."""
+"""Defines each figure, and the selections of episodes that it can be taken over."""
 
 import itertools
 import math

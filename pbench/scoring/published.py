@@ -1,4 +1,4 @@
-"""The published figures, from the paper and the authors' leaderboard, and which row a model's name means."""
+"""Reads the published figures, from the paper and the authors' leaderboard, and finds a model's row."""
 
 import re
 from functools import cache
