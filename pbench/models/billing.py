@@ -31,10 +31,9 @@ def with_bill(reply: Reply, body: Body) -> Reply:
 def discarded_reply(diagnosis: Diagnosis) -> Reply | None:
     """Returns what is known of a failed request that was billed or may have been, or None if it cost nothing."""
     body, trouble = diagnosis.body or Body(), diagnosis.trouble
-    served = body.at("model") or body.at("modelVersion")
     reply = Reply(
         usage=diagnosis.usage,
-        served_model=served[:_LONGEST_NAME] if isinstance(served, str) else None,
+        served_model=body.served_model(),
         response_id=body.response_id(),
         host=body.host(),
         marks=diagnosis.marks,

@@ -90,6 +90,11 @@ class Body:
         found = self.at("id") or self.at("responseId") or self.headers.get("x-amzn-requestid")
         return str(found)[:_LONGEST_NAME] if found else None
 
+    def served_model(self) -> str | None:
+        """Returns the model that the provider says answered. On some routes litellm gives the asked one instead."""
+        found = self.at("model") or self.at("modelVersion")
+        return found[:_LONGEST_NAME] if found and isinstance(found, str) else None
+
     def host(self) -> str | None:
         """Returns who served the reply behind a router such as OpenRouter."""
         found = self.at("provider")

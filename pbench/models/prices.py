@@ -8,7 +8,6 @@ from msgspec import Struct, structs
 
 from pbench.errors import Refusal
 from pbench.models import catalog
-from pbench.models.providers import maker_of
 from pbench.models.served import is_alias, is_same_model, listing, unprefixed, without_snapshot
 from pbench.models.target import Target, Tier
 from pbench.protocol.types import Reply, Usage
@@ -94,8 +93,6 @@ def has_tier(target: Target, tier: str) -> bool | None:
     if tier == "standard":
         return True
     entry = listing(target)
-    if target.traits.states_bill and (maker := maker_of(name := target.name.rpartition("/")[2])):
-        entry = catalog.entry_for(maker, name) or {}  # a router passes the tier on
     if not entry and "claude" not in target.name:
         return None
     return f"input_cost_per_token_{tier}" in entry

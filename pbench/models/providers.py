@@ -40,6 +40,7 @@ class Provider:
     serves_claude: bool = False  # in Anthropic's format or Bedrock's, so with thinking blocks and cache points
     names_deployments: bool = False  # a model's name is the user's choice, and need not say what it is
     states_bill: bool = False  # in every response, so that a budget needs no price
+    is_router: bool = False  # it passes requests on to a model's maker, with their tier and cache points
     takes_cache_key: bool = False  # `prompt_cache_key`, by which it sends an episode's requests to one cache
     reasoning_fixes_temperature: bool = False  # for its reasoning models, litellm drops the temperature in silence
     adjustments: tuple[Adjustment, ...] = ()  # those that it is known to need
@@ -99,7 +100,7 @@ PROVIDERS = {
     ),
     "hosted_vllm": Provider(needs_key=False, needs_address=True, lists_models=True),
     "huggingface": Provider(key_variables=("HF_TOKEN", "HUGGINGFACE_API_KEY")),
-    "litellm_proxy": Provider(needs_address=True, lists_models=True),
+    "litellm_proxy": Provider(is_router=True, needs_placeholder_key=True, needs_address=True, lists_models=True),
     "llamafile": Provider(needs_key=False, lists_models=True),
     "lm_studio": Provider(needs_key=False, lists_models=True),
     "meta_llama": Provider(key_variables=("LLAMA_API_KEY",)),
@@ -117,7 +118,7 @@ PROVIDERS = {
         takes_cache_key=True,
     ),
     "openai_like": Provider(needs_address=True, lists_models=True),
-    "openrouter": Provider(states_bill=True),
+    "openrouter": Provider(states_bill=True, is_router=True),
     "perplexity": Provider(key_variables=("PERPLEXITYAI_API_KEY", "PERPLEXITY_API_KEY")),
     "sagemaker": Provider(other_variables=_AWS_VARIABLES, needs_key=False),
     "together_ai": Provider(key_variables=("TOGETHER_API_KEY", "TOGETHERAI_API_KEY", "TOGETHER_AI_API_KEY")),

@@ -144,7 +144,8 @@ def _standing_arguments(target: Target, credentials: Credentials) -> dict[str, A
         "timeout": target.timeout + 1,  # it is for each read, so the real deadline is ours
         "max_retries": 0,
     }
-    if target.provider == "anthropic" or target.is_claude or ("claude" in target.name and not is_self_hosted(target)):
+    passes_on = target.traits.is_router or not is_self_hosted(target)
+    if target.provider == "anthropic" or target.is_claude or ("claude" in target.name and passes_on):
         arguments["cache_control_injection_points"] = _CACHE_POINTS
         if not target.max_tokens and not catalog.entry_for(target.provider, target.name):
             thinking = target.model_args.get("thinking")

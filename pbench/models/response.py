@@ -51,7 +51,7 @@ def read_response(response: Any, body: Body, request: Request) -> Reply:
         echo=_echo(message) or None,
         usage=read_usage(getattr(response, "usage", None)),
         finish_reason=endings[0][:_LONGEST_REASON] if endings else None,
-        served_model=str(response.model) if response.model else None,
+        served_model=body.served_model() or str(response.model or "") or None,
     )
     refusal = getattr(message, "refusal", None) or _own_fields(message).get("refusal")
     marks = ending_marks(endings, has_call=bool(calls))
@@ -189,7 +189,7 @@ def _gemini_call(body: Body, request: Request) -> Reply:
         echo=signature and {"call": {"provider_specific_fields": {"thought_signature": str(signature)}}},
         usage=body.usage(),
         finish_reason=next(iter(endings), None),
-        served_model=str(body.at("modelVersion") or "") or None,
+        served_model=body.served_model(),
     )
     return with_marks(reply, *ending_marks(endings, has_call=True))
 

@@ -82,10 +82,11 @@ def unprefixed(provider: str, served: str) -> str:
 
 
 def listing(target: Target) -> catalog.ModelEntry:
-    """Returns the model's entry. Behind a gateway or a router that the table lacks, it is the maker's."""
-    name = target.name.rpartition("/")[2]
-    maker = maker_of(name)
-    return catalog.entry_for(target.provider, target.name) or (catalog.entry_for(maker, name) if maker else None) or {}
+    """Returns the model's entry. Behind a router, or at a gateway that the table lacks, it is the maker's."""
+    name, own = target.name.rpartition("/")[2], catalog.entry_for(target.provider, target.name)
+    if (own and not target.traits.is_router) or not (maker := maker_of(name)):
+        return own or {}
+    return catalog.entry_for(maker, name) or catalog.entry_for(maker, name.replace(".", "-")) or own or {}
 
 
 def _parse(name: str) -> tuple[tuple[list[str], list[str]], str]:

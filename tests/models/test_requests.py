@@ -249,6 +249,13 @@ def test_an_episode_has_one_cache_key_where_the_provider_routes_by_it(name, mode
     assert (bool(key), provider.count) == (has_key, 2)
 
 
+@pytest.mark.parametrize(("name", "cached"), [("openrouter", True), ("litellm_proxy", True), ("openai", False)])
+def test_claude_gets_cache_points_behind_a_router(name, cached):
+    with serve(in_turn(FINE)) as provider:
+        converse(at(provider, name, "anthropic/claude-sonnet-5.5"), 1)
+    assert ("cache_control" in str(provider.seen[0].body)) == cached
+
+
 def test_a_cache_key_that_a_gateway_refuses_is_left_out_from_then_on():
     refusal = Error(400, "Unrecognized request argument supplied: prompt_cache_key")
     with serve(refusing(lambda seen: "prompt_cache_key" in seen.body and refusal)) as provider:

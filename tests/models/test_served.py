@@ -8,7 +8,7 @@ import pytest
 from pbench.models.served import is_same_model
 from tests.models.asking import run
 from tests.support import pbench
-from tests.support.providers import Call, Say, openai_chat, serve
+from tests.support.providers import KINDS, Call, Say, openai_chat, serve
 from tests.support.runs import all_runs, events, lines
 
 
@@ -48,12 +48,14 @@ def test_a_snapshot_is_the_same_model_and_a_relative_is_not(asked, served, same)
         ("gemini", "gemini-2.5-pro", "gemini-3.8-flash"),
         ("openai", "gemini-2.5-pro", "gemini-3.8-flash"),
         ("anthropic", "claude-sonnet-4-5", "claude-sonnet-5-5"),
+        ("responses", "responses/gpt-5", "gpt-6.2-sol"),
+        ("openai", "anthropic/claude-sonnet-4.5", "anthropic/claude-sonnet-5.5"),
     ],
 )
 def test_a_retired_name_that_its_successor_answers_stops_after_one_reply(kind, asked, served):
     with serve(giving_way(served)) as provider:
         said = run(provider, kind, "--max-workers", 20, model=asked, sample=20, expect=2).stderr
-    assert f"pbench run -p {kind} -m {served}" in said
+    assert f"pbench run -p {KINDS[kind][3]} -m {served}" in said
     assert (provider.count, all_runs()) == (1, [])
 
 

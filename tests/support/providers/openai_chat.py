@@ -6,6 +6,7 @@ import re
 from tests.support.providers.exchange import Error, require
 
 _MESSAGE_FIELDS = {"role", "content", "name", "tool_calls", "tool_call_id", "refusal"}
+_OTHERS_FIELDS = {"reasoning_content": "deepseek|kimi", "cache_control": "claude"}
 
 
 def read(seen):
@@ -14,8 +15,11 @@ def read(seen):
     awaited = []
     for index, message in enumerate(seen.body["messages"]):
         role = message["role"]
-        known = _MESSAGE_FIELDS | ({"reasoning_content"} if re.match("deepseek|kimi", seen.model) else set())
-        require(message.keys() <= known, f"Unknown parameter in 'messages[{index}]': {sorted(message)}.")
+        known = _MESSAGE_FIELDS | {field for field, models in _OTHERS_FIELDS.items() if re.search(models, seen.model)}
+        require(
+            message.keys() <= known,
+            f"Unknown parameter in 'messages[{index}]': {sorted(message)}.",
+        )
         if role == "tool":
             require(message["tool_call_id"] in awaited, "A message with role 'tool' must answer a call before it.")
             awaited.remove(message["tool_call_id"])
@@ -23,7 +27,7 @@ def read(seen):
             continue
         require(not awaited, "An assistant message with 'tool_calls' must be followed by tool messages.")
         if not message.get("tool_calls") or message.get("content"):
-            require(isinstance(message.get("content"), str), f"Invalid value for 'messages[{index}].content'.")
+            require(isinstance(message.get("content"), str | list), f"Invalid value for 'messages[{index}].content'.")
             seen.turns.append(("system" if role == "developer" else role, message["content"]))
         for call in message.get("tool_calls") or ():
             function = call["function"]
