@@ -14,6 +14,7 @@ from pbench.models import catalog
 from pbench.models.adjustments import aliases_for, reshape, shorten
 from pbench.models.credentials import Credentials, split_login
 from pbench.models.providers import Adjustment
+from pbench.models.served import listing
 from pbench.models.target import Target, endpoint, is_self_hosted
 from pbench.protocol.episode import Episode, tool_name
 from pbench.protocol.types import EpisodeKey, Mark, Message, Reply, Request
@@ -121,7 +122,7 @@ def known_adjustments(target: Target) -> Iterator[Adjustment]:
 
 def ignores_temperature(target: Target) -> bool:
     """Returns whether the model has no temperature to set. Claude takes a 1, and litellm refuses it any other."""
-    entry = catalog.entry_for(target.provider, target.name) or {}
+    entry = listing(target)
     if target.traits.reasoning_fixes_temperature and entry.get("supports_reasoning"):
         return True
     return entry.get("supports_sampling_params") is False and "claude" not in target.name

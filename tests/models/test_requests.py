@@ -55,7 +55,10 @@ def test_a_temperature_of_1_is_left_out_only_where_the_model_takes_none(model, l
     assert provider.seen[0].body.get("generationConfig", {}).get("temperature") == (None if left_out else 1)
 
 
-@pytest.mark.parametrize(("kind", "model"), [("gemini", "gemini-3.8-flash"), ("anthropic", "claude-sonnet-5-5")])
+@pytest.mark.parametrize(
+    ("kind", "model"),
+    [("gemini", "gemini-3.8-flash"), ("openai", "google/gemini-3.8-flash"), ("anthropic", "claude-sonnet-5-5")],
+)
 def test_any_other_temperature_is_refused_by_name(kind, model):
     with serve(in_turn(FINE)) as provider, pytest.raises(Halt, match="--temperature"):
         converse(target(provider, kind, name=model, temperature=0.5), 1)
