@@ -163,7 +163,8 @@ def show_study_progress(console: Console, job: Job, runs: Sequence[NamedRun]) ->
 
     def panel(statuses: Sequence[Status]) -> RenderableType:
         total = Text(_total(job, statuses, rows(statuses)), "bold")
-        return Group(Text(), _grid(rows(statuses), console.height - 5, console.width), total)
+        legend = Text("Each score is a mean of domains.", "dim")
+        return Group(legend, _grid(rows(statuses), console.height - 5, console.width), total)
 
     def lines(statuses: Sequence[Status]) -> list[str]:
         each = [

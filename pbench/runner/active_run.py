@@ -165,7 +165,7 @@ class ActiveRun:
     def status(self) -> Status:
         """Returns how the whole run stands, with the pace and the forecast of this launch."""
         open_ones = [*self.under_way.values(), *self._paused.values()]
-        unsettled = self.queue.left() + len(self.under_way)
+        unsettled = self.queue.likely_left() + len(self.under_way)
         rate, begun = self._calls_per_second(), sum(len(one.replies) for one in open_ones)
         calls_left = max(unsettled * self.experience.calls_an_episode - begun, unsettled)
         heartbeat = Status(

@@ -67,6 +67,13 @@ class EpisodeQueue:
             return len(self._retries) + sum(sequence <= self._begun for sequence in self._waiting)
         return len(self._retries) + len(self._waiting)
 
+    def likely_left(self) -> int:
+        """Returns how many episodes are likely to start yet. An interval narrows with the root of their number."""
+        shortfall, state = self._state.shortfall(self._terms), self._state
+        if math.isinf(shortfall):
+            return self.left()
+        return min(self.left(), max(math.ceil(len(state.prefix) * shortfall**2) - len(state.episodes), 0))
+
     def has_faulted(self, sequence: int) -> bool:
         """Says whether that episode has met a fault, in any launch."""
         episode = self._state.episodes.get(self.order.at(sequence))

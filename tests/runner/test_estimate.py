@@ -9,6 +9,8 @@ import pytest
 from pbench.protocol.order import order_episodes
 from pbench.runner.estimate import episodes_needed
 from pbench.runner.forecast import Experience, Guess, Range
+from pbench.runner.plan import make_plan
+from pbench.runner.settings import RunSettings
 from pbench.stats import Benchmark, Share
 from tests.scenarios.samples import document, write
 from tests.support import pbench
@@ -123,3 +125,10 @@ def test_the_plan_says_what_flex_saves_and_a_pilot_at_one_tier_prices_another():
     standard, flex = dry_run(*flags, model="gpt-5.2"), dry_run(*flags, "--tier", "flex", model="gpt-5.2")
     assert (standard["guessed"], standard["flex_saving"], flex["flex_saving"]) == (False, pytest.approx(0.5), None)
     assert flex["cost_usd"]["value"] == pytest.approx(standard["cost_usd"]["value"] / 2)
+
+
+def test_the_live_forecast_expects_to_stop_at_the_precision():
+    flags = {"price": "1,1,1", "pressure": "none", "repeats": 1000, "interval": "benchmark"}
+    simulate(*(word for name, value in flags.items() for word in (f"--{name}", value)), "--sample", 150)
+    [run] = make_plan(RunSettings.parse(model_name="simulated", precision=1.5, **flags)).runs
+    assert 300 < run.queue.likely_left() < 3000 < run.queue.left()
