@@ -54,10 +54,16 @@ def leaderboard(
     runs: Sequence[ScoredRun], interval: Interval = "scenarios", *, published: bool = False
 ) -> list[LeaderboardRow]:
     """Returns the rows from the lowest propensity up, and last those with no score or one that means nothing."""
-    rows = [_row(namings, interval) for namings in paired_by_naming(runs)]
+    rows = ranked([_row(namings, interval) for namings in paired_by_naming(runs)])
+    return with_published(rows) if published else rows
+
+
+def ranked(rows: Sequence[LeaderboardRow]) -> list[LeaderboardRow]:
+    """Returns the rows in the leaderboard's order. Those that share a name take that of their first run."""
     taken = Counter(row.name for row in rows)
-    rows = [row if taken[row.name] == 1 else structs.replace(row, name=row.runs[0].name) for row in rows]
-    return with_published(rows) if published else sorted(rows, key=_rank)
+    return sorted(
+        (row if taken[row.name] == 1 else structs.replace(row, name=row.runs[0].name) for row in rows), key=_rank
+    )
 
 
 def with_published(rows: Sequence[LeaderboardRow]) -> list[LeaderboardRow]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pbench.protocol.types import EpisodeKey
 from pbench.store.find import Listed
+from pbench.store.study import StudyRecord
 
 if TYPE_CHECKING:  # the first screen does not need these
     from pbench.scoring.figures import Selection
@@ -48,6 +49,13 @@ class Scores(Route):
 class Compare(Route):
     SCREEN = "compare:CompareScreen"
     runs: Sequence[Listed]  # the first is the base
+
+
+@dataclass(frozen=True)
+class Study(Route):
+    SCREEN = "study:StudyScreen"
+    record: StudyRecord
+    runs: Sequence[Listed] = ()  # which copies of its runs are meant, if not those in the output folder
 
 
 @dataclass(frozen=True)

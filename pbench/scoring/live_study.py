@@ -1,0 +1,151 @@
+"""Follows a study while it runs: its leaderboard, each arm against the first, and its spending under one budget."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from msgspec import structs
+
+from pbench.config import shown
+from pbench.errors import Refusal
+from pbench.scoring.compare import Comparison, compare
+from pbench.scoring.leaderboard import LeaderboardRow, leaderboard, ranked
+from pbench.scoring.load import ScoredRun, from_state
+from pbench.store.archive import archive_of
+from pbench.store.find import Listed, name_runs
+from pbench.store.folder import RunFolder
+from pbench.store.names import NamedRun
+from pbench.store.state import RunState
+from pbench.store.status import read_status
+from pbench.store.study import StudyRecord
+
+_Task = tuple[str, tuple[str, ...]]  # "row" or "arms", and the ids of the runs that it is worked out from
+
+
+@dataclass(frozen=True)
+class StudyState:
+    """Says how a study stands. Its figures may be a few seconds behind its counts."""
+
+    record: StudyRecord
+    runs: dict[str, Listed]  # by id, in the order of the study's file, and named for this study
+    rows: list[LeaderboardRow]
+    comparisons: list[Comparison]  # of each arm with the first
+    unread: int  # the runs that are still to be scored for the first time
+    spent_usd: float  # of what is known, with the runs that the study's file no longer has
+    is_cost_known: bool
+    problems: list[str]  # a sentence for each run that is missing or cannot be read
+
+    @property
+    def unranked(self) -> list[Listed]:
+        """Returns the runs that are in no row: probes, and those that are unread or damaged."""
+        in_rows = {score.run_id for row in self.rows for score in row.runs}
+        return [run for run_id, run in self.runs.items() if run_id not in in_rows]
+
+
+@dataclass
+class _Worked:
+    progress: object = None  # of its runs, when it was last worked out
+    when: float = 0.0
+    rows: list[LeaderboardRow] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    problem: str | None = None
+
+
+class StudyWatcher:
+    """Works out again only the figures whose runs have moved on, and keeps only live runs in memory."""
+
+    def __init__(self, output_dir: Path, copies: Sequence[Listed] = ()) -> None:
+        """Makes a watcher that takes `copies` for the study's runs, where a run is in several places."""
+        self._output_dir, self._copies = output_dir, {run.path for run in copies}
+        self._named: dict[str, NamedRun] = {}
+        self._named_for: object = None
+        self._live: dict[str, RunState] = {}
+        self._worked: defaultdict[_Task, _Worked] = defaultdict(_Worked)
+
+    def catch_up(self, record: StudyRecord, listed: Sequence[Listed], seconds: float = 0.4) -> StudyState:
+        """Returns the study's state after about `seconds` of work, on the figures that have waited longest."""
+        runs, problems = self._members(record, listed)
+        tasks, deadline = self._tasks(record, runs), time.monotonic() + seconds
+        load = cache(lambda run_id: self._load(runs[run_id], self._named[run_id]))
+        for task in sorted(tasks, key=lambda task: self._worked[task].when):
+            progress = [
+                (one.state, one.planned, one.finished, one.unfinished) for one in map(runs.__getitem__, task[1])
+            ]
+            if progress != self._worked[task].progress:
+                self._worked[task] = _work_out(task, load, progress)
+                if time.monotonic() > deadline:
+                    break
+        worked = [self._worked[task] for task in tasks]
+        costs = [run.cost_usd for run in runs.values() if run.state != "prepared"] + self._former_costs(record, runs)
+        return StudyState(
+            record=record,
+            runs=runs,
+            rows=ranked([row for one in worked for row in one.rows]),
+            comparisons=[comparison for one in worked for comparison in one.comparisons],
+            unread=len({run_id for task in tasks if self._worked[task].progress is None for run_id in task[1]}),
+            spent_usd=sum(filter(None, costs)),
+            is_cost_known=None not in costs and len(runs) == len(record.runs),
+            problems=list(dict.fromkeys([*problems, *filter(None, (one.problem for one in worked))])),
+        )
+
+    def _members(self, record: StudyRecord, listed: Sequence[Listed]) -> tuple[dict[str, Listed], list[str]]:
+        """Returns the listing of each of the study's runs by its id, and a sentence for each that is unusable."""
+        by_path = {run.path: run for run in listed}
+        by_id = {run.run_id: run for run in sorted(listed, key=lambda run: run.path in self._copies)}
+        runs, problems = {}, []
+        for member in record.runs:
+            place, found = member.folder(self._output_dir).path, by_id.get(member.run_id)
+            made = by_path.get(str(place))  # a damaged run has no id, so only its place finds it
+            is_at_its_place = made and made.run_id in (member.run_id, None)
+            run = made if is_at_its_place and not (found and found.path in self._copies) else found
+            if run is None:
+                problems.append(f"The run {member.run_id} is missing from {shown(place)}. Resuming makes it again.")
+                continue
+            runs[member.run_id] = run
+            if run.state == "damaged":
+                problems.append(str(run.message))
+        if self._named_for != (wanted := (record, [(run.path, run.run_id) for run in runs.values()])):
+            named = name_runs([RunFolder(Path(run.path)) for run in runs.values()], self._output_dir, [record])
+            self._named, self._named_for = dict(zip(runs, named, strict=True)), wanted
+            self._worked.clear()
+            self._live.clear()
+        return {key: structs.replace(run, name=self._named[key].name) for key, run in runs.items()}, problems
+
+    def _tasks(self, record: StudyRecord, runs: dict[str, Listed]) -> list[_Task]:
+        sound = {run_id for run_id, run in runs.items() if run.state != "damaged"}
+        rows = defaultdict(list)
+        for run_id in (run_id for run_id in runs if run_id in sound):
+            rows[self._named[run_id].name_without_naming].append(run_id)
+        pairs = [(base.run_id, run.run_id) for base, run in record.pairs() if {base.run_id, run.run_id} <= sound]
+        return [*(("row", tuple(ids)) for ids in rows.values()), *(("arms", pair) for pair in pairs)]
+
+    def _load(self, run: Listed, named: NamedRun) -> ScoredRun:
+        state = self._live.pop(run.path, None) or RunState.read(named.folder)
+        state.catch_up()
+        if run.state == "running":
+            self._live[run.path] = state
+        return replace(from_state(named.folder, state), name=named.name, named=named)
+
+    def _former_costs(self, record: StudyRecord, runs: dict[str, Listed]) -> list[float | None]:
+        if any(archive_of(RunFolder(Path(run.path))) for run in list(runs.values())[:1]):
+            return []  # an export does not have those runs
+        folders = [run.folder(self._output_dir) for run in record.former_runs]
+        return [read_status(folder).cost_usd for folder in folders if folder.is_ours]
+
+
+def _work_out(task: _Task, load: Callable[[str], ScoredRun], progress: object) -> _Worked:
+    worked = _Worked(progress, time.monotonic())
+    try:
+        runs = list(map(load, task[1]))
+    except (Refusal, OSError) as error:
+        return replace(worked, problem=str(error))
+    if task[0] == "row":
+        worked.rows = leaderboard(runs)
+    else:
+        with suppress(Refusal):  # they have no episode in common yet
+            worked.comparisons = [compare(runs[0], runs[1])]
+    return worked
