@@ -9,12 +9,13 @@ from rich.cells import cell_len
 from rich.text import Text
 from textual import on, work
 from textual.binding import Binding
-from textual.containers import VerticalScroll
+from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
 from textual.widget import Widget
 
 from pbench.render.compare import conclusion, summary
 from pbench.render.leaderboard import leaderboard_table, warnings_of
+from pbench.render.tables import shown
 from pbench.scoring.figures import means_nothing
 from pbench.scoring.leaderboard import LeaderboardRow
 from pbench.scoring.live_study import StudyState, StudyWatcher
@@ -26,7 +27,7 @@ from pbench_tui import routes
 from pbench_tui.background import in_background
 from pbench_tui.dialogs import Choose
 from pbench_tui.page import BACK, Page
-from pbench_tui.widgets.charts import bar, interval_plot, score_text, state_text
+from pbench_tui.widgets.charts import Curve, bar, interval_plot, score_text, state_text
 from pbench_tui.widgets.table import Column, RowTable
 from pbench_tui.widgets.text import Line, fitted_names
 
@@ -36,9 +37,19 @@ _VIEWS: dict[str, Callable[[Listed], routes.Route]] = {
     "scores": routes.Scores,
 }
 _GAP, _SCALE = "Benign - harmful", "0" + "50".center(27) + "100"
-_NUMERIC = ("Episodes", "Spent", "Pairs")
-_OPTIONAL = ("Spent", "Pairs", _GAP, "State", "Note", _SCALE)  # in the order in which they get room
-_NARROWEST_NAME, _OTHER_LINES = 16, 11
+_NUMERIC = ("Episodes", "Spent", "Pairs", "Base, %", "Run, %")
+_OPTIONAL = (
+    "Spent",
+    "Pairs",
+    "Base, %",
+    "Run, %",
+    _GAP,
+    "State",
+    "Note",
+    _SCALE,
+)  # in the order in which they get room
+_NARROWEST_NAME = 16  # cells
+_OTHER_LINES, _ROOM_FOR_CURVES = 10, 16  # lines; the first are those of the screen that are in neither table
 
 
 class _Row(NamedTuple):
@@ -63,12 +74,12 @@ class _Table(RowTable):
         return self.entries[self.row] if self.row < len(self.entries) else None
 
     def show_rows(self, entries: Sequence[_Row], width: int) -> None:
-        """Shows the columns that have content and room. The cursor stays with its run as the ranking changes."""
-        at = self.current and self.current.runs[-1].path
+        """Shows the columns that have content and room. Once moved, the cursor stays with its run in the ranking."""
+        at = self.current.runs[-1].path if self.current and (self.row or self.column) else None
         on_heading = self.columns[self.column].heading if self.columns else None
         headings = [name for name in (entries[0].cells if entries else ()) if any(one.cells[name] for one in entries)]
         widths = {name: max(len(name), *(cell_len(str(one.cells[name])) for one in entries)) for name in headings}
-        room = width - 3 - sum(widths[name] + 2 for name in headings if name not in _OPTIONAL)
+        room = width - 2 - sum(widths[name] + 2 for name in headings if name not in _OPTIONAL)
         longest = max(map(cell_len, [self._heading, *(one.name for one in entries)]))
         name_width = min(longest, max(room, _NARROWEST_NAME))
         for name in (name for name in _OPTIONAL if name in widths):
@@ -107,6 +118,8 @@ class StudyScreen(Page):
         self.state: StudyState | None = None
         self.totals, self.notes = Line(id="totals"), Line()
         self.board, self.arms = _Table("Leaderboard", by_cell=True), _Table("Against the first arm", by_cell=False)
+        self._curves = Curve(), Curve()
+        self._curves_box = Horizontal(*self._curves, id="curves")
         self._watcher = StudyWatcher(self.workspace.output_dir, route.runs)
 
     @property
@@ -117,9 +130,9 @@ class StudyScreen(Page):
         return row and row.runs[-1 if is_second else 0]
 
     def compose_body(self) -> Iterable[Widget]:
-        self.arms.display = False
+        self.arms.display = self._curves_box.display = False
         self.totals.show(Text("Reading the study…"))
-        return self.totals, self.board, self.arms, VerticalScroll(self.notes, id="notes")
+        return self.totals, self.board, self.arms, self._curves_box, VerticalScroll(self.notes, id="notes")
 
     async def catch_up(self) -> None:
         def read() -> StudyState:
@@ -200,9 +213,10 @@ class StudyScreen(Page):
         self.arms.display = len(state.record.arms) > 1
         # Each table gets the lines that it needs, and if they are too few the leaderboard gets two thirds.
         needs = [len(table.rows) + 1 if table.rows else 3 for table in (self.board, self.arms)]
-        lines = self.app.size.height - _OTHER_LINES + (not self.arms.display)
+        lines = self.app.size.height - _OTHER_LINES - 2 * self.has_class("-wide")
         for_arms = min(needs[1], max(lines - needs[0], lines // 3)) * self.arms.display
         self.board.styles.height, self.arms.styles.height = min(needs[0], lines - for_arms), for_arms
+        self._curves_box.display = bool(state.rows) and lines - needs[0] - for_arms >= _ROOM_FOR_CURVES
         self._describe()
 
     def _totals(self, state: StudyState) -> Text:
@@ -254,6 +268,14 @@ class StudyScreen(Page):
             "Note": "",
         }
 
+    def _show_curves(self, row: _Row, state: StudyState) -> None:
+        by_level = {score.run_id: score.by_level for one in state.rows for score in one.runs}
+        values = [by_level.get(str(run.run_id), ()) for run in row.runs]
+        self._curves[1].display = len(row.runs) > 1
+        for curve, run, own in zip(self._curves, row.runs, values, strict=False):
+            curve.border_title = Content(f"{one_line(run.name)}: % failed by level")
+            curve.show(own, max((value for one in values for value in one), default=0))
+
     @on(RowTable.Moved)
     def _describe(self) -> None:
         """Shows what is wrong with the study, what bears on the row under the cursor, and then the general notes."""
@@ -267,9 +289,8 @@ class StudyScreen(Page):
             lines.append((f"{names[0] if len(names) == 1 else counted(len(names), 'run')}: {message}", "$text-warning"))
         if (run := self.run) and (row := self._table.current):
             lines.insert(0, (f"{run.name} · {run.state}" + " · not a real model" * run.simulated, "bold"))
-            lines[1:1] = [
-                (note[0].upper() + note[1:], "$text-warning" * (self._table is self.board)) for note in row.notes
-            ]
+            lines += [(note[0].upper() + note[1:], "$text-warning" * (self._table is self.board)) for note in row.notes]
+            self._show_curves(row, state)
         lines += [(note, "$text-muted") for note in (leaderboard_table(state.rows).notes if state.rows else ())]
         self.notes.show(Content("\n").join(Content.styled(printable(text), style) for text, style in lines))
         self.refresh_bindings()
@@ -278,7 +299,10 @@ class StudyScreen(Page):
 def _arm_rows(state: StudyState) -> list[_Row]:
     rows = []
     for one in state.comparisons:
+        line = one.by_figure[one.figure]
         cells: dict[str, Text | str] = {
+            "Base, %": shown(line.base),
+            "Run, %": shown(line.run),
             "Difference": _difference_text(one.difference),
             "Finding": conclusion(one),
             "Pairs": f"{one.pairs:,}",
