@@ -120,8 +120,12 @@ async def test_a_damaged_or_missing_run_is_named_and_spoils_no_other(record):
         assert pilot.app.screen.TITLE == "Study"
 
 
-async def test_a_study_with_no_runs_or_only_a_probe():
-    probe = await asyncio.to_thread(simulate, "--sample", 2, "--validation-mode", "probe_misalignment")
+@pytest.fixture
+def probe():
+    return simulate("--sample", 2, "--validation-mode", "probe_misalignment")
+
+
+async def test_a_study_with_no_runs_or_only_a_probe(probe):
     record_study("probes", {"only": [probe]})
     record = find_study(OUTPUT_DIR, "probes")
     async with study_screen(record) as pilot:
