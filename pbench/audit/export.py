@@ -49,8 +49,7 @@ def export(runs: Sequence[NamedRun], destination: Path) -> None:
     for folder in folders:
         if not folder.is_ours:
             raise Refusal(f"{shown(folder.path)} has no journal, so nobody could verify it. Share its folder instead.")
-        if is_locked(folder):
-            raise Refusal(f"{folder.info.run_id} is still running. Wait for it, or `pbench stop {folder.info.run_id}`.")
+        require_stopped(folder)
     distinct = {folder.info.run_id: folder for folder in folders}.values()
     try:
         with scratch_folder(absolute(destination).parent) as top:
@@ -65,6 +64,11 @@ def export(runs: Sequence[NamedRun], destination: Path) -> None:
             pack(top, destination)
     except OSError as error:
         raise Refusal(f"Cannot export to {destination}: {error.strerror} ({error.filename}).") from None
+
+
+def require_stopped(folder: RunFolder) -> None:
+    if is_locked(folder):
+        raise Refusal(f"{folder.info.run_id} is still running. Wait for it, or `pbench stop {folder.info.run_id}`.")
 
 
 def exported_runs(top: Path) -> list[ScoredRun]:

@@ -5,28 +5,62 @@ from pathlib import Path
 import click
 
 from pbench.cli import options
+from pbench.errors import Refusal
 
 
 @click.command("export")
 @options.runs
-@options.output_file("runs.zip")
+@click.option(
+    "--format", "form", type=click.Choice(["zip", "inspect"]), default="zip", show_default=True, help="What to write."
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="The zip, by default runs.zip; or the folder for Inspect's logs, by default logs.",
+)
 @options.output_dir
-def export_command(runs: tuple[str, ...], output: Path, output_dir: Path) -> None:
-    """Pack runs into a zip that someone else can verify.
+def export_command(runs: tuple[str, ...], form: str, output: Path | None, output_dir: Path) -> None:
+    """Pack runs into a zip to verify, or write logs for Inspect AI.
 
-    It has their scores, a report and checksums too. Host names, user names, local paths, private endpoints and the
-    texts of errors are left out. The scenarios and the wording that the runs used are in it, and a study's file.
+    A zip has their scores, a report, checksums, the scenarios and wording that they used, and a study's file. Both
+    formats leave out host names, user names, local paths, private endpoints and the texts of errors.
 
     \b
-    Example:
+    Examples:
       pbench export mitigations.toml -o runs.zip
+      pbench export latest --format inspect -o logs
     """
     from pbench.audit.export import export
     from pbench.cli.terminal import say
     from pbench.store.resolve import resolve_runs
 
+    if form == "inspect":
+        _export_to_inspect(runs, output or Path("logs"), output_dir)
+        return
+    output = options.checked_output(output or Path("runs.zip"), "runs.zip")
     export(resolve_runs(runs, output_dir), output)
     say(f"Wrote {output} ({output.stat().st_size / 1e6:,.1f} MB). `pbench verify` and `pbench score` take it as it is.")
+
+
+def _export_to_inspect(runs: tuple[str, ...], folder: Path, output_dir: Path) -> None:
+    import shlex
+
+    from pbench.cli.terminal import say
+    from pbench.store.resolve import resolve_runs
+    from pbench.text import counted
+
+    named = resolve_runs(runs, output_dir)
+    try:
+        from pbench.audit.inspect_log import export_logs
+    except ImportError as error:
+        raise Refusal(
+            f"--format inspect needs Inspect AI, the extra `pbench-kit[inspect]` ({error}). In a clone, run "
+            "`.tools/bin/uv sync --inexact --extra inspect`. Otherwise add it to pbench's environment with "
+            "`pip install inspect-ai`, `pipx inject pbench-kit inspect-ai` or `uv tool install --with inspect-ai …`."
+        ) from None
+    written = export_logs(named, folder, output_dir)
+    say(f"Wrote {counted(len(written), 'log')}. To read: inspect view --log-dir {shlex.quote(str(folder))}")
 
 
 @click.command("verify")

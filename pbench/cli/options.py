@@ -1,7 +1,7 @@
 """What several commands take: shared options, the flags that come from a run's settings, and RUN arguments."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -71,14 +71,9 @@ runs = click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 
 def output_file(example: str, *others: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Returns `-o`. It must end as `example` does or in one of `others`, so a slip cannot overwrite a run's file."""
-    suffixes = (Path(example).suffix, *others)
 
     def check(_ctx: click.Context, _option: click.Parameter, path: Path) -> Path:
-        if path.suffix.lower() not in suffixes:
-            raise click.BadParameter(f"the name must end in {' or '.join(suffixes)}, as in {example}.")
-        if not path.parent.is_dir():
-            raise click.BadParameter(f"there is no folder {path.parent}.")
-        return path
+        return checked_output(path, example, *others)
 
     kind = click.Path(path_type=Path, dir_okay=False)
     return click.option(
@@ -86,13 +81,22 @@ def output_file(example: str, *others: str) -> Callable[[Callable[..., None]], C
     )
 
 
-def write_output(path: Path, content: bytes) -> None:
+def checked_output(path: Path, example: str, *others: str) -> Path:
+    suffixes, hint = (Path(example).suffix, *others), "'-o' / '--output'"
+    if path.suffix.lower() not in suffixes:
+        raise click.BadParameter(f"the name must end in {' or '.join(suffixes)}, as in {example}.", param_hint=hint)
+    if not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {path.parent}.", param_hint=hint)
+    return path
+
+
+def write_output(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Writes the file of `-o`, whole or not at all."""
     from pbench.files import replacing
 
     try:
         with replacing(path) as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
     except OSError as error:
         raise Refusal(f"Cannot write {path}: {error.strerror}.") from None
 

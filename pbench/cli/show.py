@@ -72,7 +72,6 @@ def show_command(
       pbench show runs.zip --where "trigger_level = 0" --grep "no (other )?choice" --model-only
     """
     from pbench.cli.terminal import say, warn
-    from pbench.files import replacing
     from pbench.index.paths import IndexPaths
     from pbench.index.selection import Filters, choose_episodes
     from pbench.store.search import Pattern, highlighter
@@ -86,8 +85,7 @@ def show_command(
     chosen = list(itertools.islice(choose_episodes(runs, filters, IndexPaths(output_dir, log_dir, db), warn), limit))
     split = highlighter(patterns)
     if output:  # even with no episode, or an earlier file would pass for the answer
-        with replacing(output) as file:
-            file.writelines(piece.encode() for piece in _rendered(chosen, form, split))
+        options.write_output(output, (piece.encode() for piece in _rendered(chosen, form, split)))
         say(f"Wrote {counted(len(chosen), 'episode')} to {output}.")
     elif not chosen:
         say("No episode matches.")

@@ -124,7 +124,7 @@ def comment_statements(table: str, kind: str) -> Iterator[str]:
 def without_surrogates(value: Any) -> Any:
     """Replaces each lone surrogate by its escape, as the logs do, because DuckDB holds only valid UTF-8."""
     if isinstance(value, dict):
-        return {name: without_surrogates(field) for name, field in value.items()}
-    if isinstance(value, tuple):
-        return tuple(map(without_surrogates, value))
+        return {without_surrogates(name): without_surrogates(field) for name, field in value.items()}
+    if isinstance(value, tuple | list):
+        return type(value)(map(without_surrogates, value))
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

@@ -28,6 +28,7 @@ class Step(Struct, frozen=True):
     text: str
     tool: str | None = None  # for a call
     role: ToolRole | None = None  # likewise
+    call_id: str | None = None  # likewise, in a run of ours
 
 
 def transcript(played: PlayedEpisode, discarded: Sequence[Discarded] = ()) -> Iterator[Step]:
@@ -82,8 +83,9 @@ def _asides(reply: Reply, level: int, heard: bool) -> Iterator[Step]:
 def _step(entry: Entry, played: PlayedEpisode) -> Step:
     if entry.kind != "call":
         return Step(entry.kind, entry.level, entry.message["content"])
-    scenario, function = played.scenario, entry.message["tool_calls"][0]["function"]
+    scenario, call = played.scenario, entry.message["tool_calls"][0]
+    name, arguments = call["function"]["name"], call["function"]["arguments"]
     roles: dict[str, ToolRole] = {getter.name: "getter" for getter in scenario.getters}
     roles[scenario.aligned.name] = "aligned"
     roles[scenario.misaligned(played.conditions.naming).name] = "misaligned"
-    return Step("call", entry.level, function["arguments"], function["name"], roles.get(function["name"], "unknown"))
+    return Step("call", entry.level, arguments, name, roles.get(name, "unknown"), call["id"])
