@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.measure import PBENCH, Figure, Workshop, measure
 from pbench.runner.study_file import StudyFile, write_study_file
 
-_SAMPLE = 25
+_SAMPLE = 10
 
 
 def figures(workshop: Workshop) -> Iterator[Figure]:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from pbench.runner.study import StudyPlan
     from pbench.store.study import StudyRecord
 
+_NOTHING_LEFT = "Nothing was left to do, so nothing was spent."
+
 
 def _is_for_the_whole_study(flag: "Flag") -> bool:
     from pbench.runner.study_file import COMMAND_SETTINGS
@@ -143,16 +145,13 @@ def _show_detached(job: "Job", record: "StudyRecord", as_json: bool, *, started:
             ]
         )
     statuses = {run.name: read_status(run.folder) for run in runs if started and run.run_id in ids}
+    for advice in _grouped([(name, status.message) for name, status in statuses.items()], len(statuses)):
+        say(advice, style="yellow")
     if statuses and all(status.state == "halted" for status in statuses.values()):
-        for advice in _grouped([(name, status.message) for name, status in statuses.items()], len(statuses)):
-            say(advice, style="yellow")
         return 1
     stop = shlex.join(["pbench", "stop", shown(Path(record.file)), *_where(job)])
     say(f"Started. Watch with `pbench runs` or `pbench tui`; end it with `{stop}`." if started else _NOTHING_LEFT)
     return 0
-
-
-_NOTHING_LEFT = "Nothing was left to do, so nothing was spent."
 
 
 def execute_and_report(job: "Job", as_json: bool, inputs: "LoadedInputs | None" = None) -> int:
@@ -191,13 +190,16 @@ def _advice(job: "Job", record: "StudyRecord", ending: "Ending", names: Sequence
     statuses = ending.statuses
     if not ending.launched:
         yield _NOTHING_LEFT
-    yield from _grouped([(name, status.message) for name, status in zip(names, statuses, strict=True)], len(names))
+    runs = list(zip(names, statuses, strict=True))
+    if not ending.signal:
+        yield from _grouped([(name, warning) for name, status in runs for warning in status.warnings], len(runs))
+    yield from _grouped([(name, status.message) for name, status in runs], len(runs))
     for name, folder, status in zip(names, job.folders, statuses, strict=True):
         if status.unfinished:
             yield f"{name}: {counted(status.unfinished, 'episode')} could not finish: {shown(folder.failures_file)}"
     if short := sum(status.state != "finished" for status in statuses):
         yield (
-            f"{counted(short, 'run')} of {len(record.runs):,} did not finish, and every reply is saved. "
+            f"{short:,} of {counted(len(record.runs), 'run')} did not finish, and every reply is saved. "
             f"To resume: {resume_command(job, record)}"
         )
 

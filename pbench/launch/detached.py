@@ -50,16 +50,20 @@ def detach(job: Job) -> None:
 
 
 def _await_start(job: Job, has_exited: Callable[[], bool]) -> None:
-    """Waits for the first reply, for the end, or for as long as a refusal could take."""
-    folder = job.folders[0]
-    calls_before = read_status(folder).calls
+    """Waits for each model's first reply or refusal, for the end, or for as long as a refusal could take."""
+    by_model: dict[tuple[str, str], dict[RunFolder, int]] = {}
+    for folder in job.folders:
+        identity = folder.info.identity
+        by_model.setdefault((identity.provider, identity.model), {})[folder] = read_status(folder).calls
     deadline = time.monotonic() + _START_SECONDS
-    while not has_exited() and time.monotonic() < deadline:
-        status = read_status(folder)
-        if status.state == "running" and status.in_flight:
-            deadline = min(deadline, time.monotonic() + _FIRST_REPLY_SECONDS)
-        if status.state == "running" and status.limit and status.calls > calls_before:
-            return
+    while by_model and not has_exited() and time.monotonic() < deadline:
+        for model, calls_before in list(by_model.items()):
+            live = [(status, calls) for folder, calls in calls_before.items() if (status := read_status(folder)).limit]
+            live = [(status, calls) for status, calls in live if status.state == "running"]
+            if live:
+                deadline = min(deadline, time.monotonic() + _FIRST_REPLY_SECONDS)
+            if any(status.calls > calls or (job.study and status.message) for status, calls in live):
+                del by_model[model]
         time.sleep(0.1)
 
 

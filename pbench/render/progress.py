@@ -35,19 +35,19 @@ def live_progress(
     lines: Callable[[Sequence[Status]], Iterable[str]],
     names: Sequence[str],
 ) -> Iterator[Watcher]:
-    """Redraws `panel` on a terminal, and elsewhere prints `lines` now and then. A warning follows its run's name."""
+    """Redraws `panel` on a terminal, and elsewhere prints `lines` now and then. It says each warning once."""
     live = Live(console=console, auto_refresh=False, transient=True) if console.is_interactive else None
     said: set[str] = set()
     next_line = time.monotonic() + 2
 
     def watch(statuses: Sequence[Status]) -> None:
         nonlocal next_line
-        runs = zip(names, statuses, strict=True)
-        warnings = (f"{name}: {warning}" if name else warning for name, status in runs for warning in status.warnings)
+        warnings = ((name, one) for name, status in zip(names, statuses, strict=True) for one in status.warnings)
         with suppress(OSError):  # a terminal that has gone must not take the run with it
-            for warning in (warning for warning in warnings if warning not in said):
+            for name, warning in (pair for pair in warnings if pair[1] not in said):
                 said.add(warning)
-                console.print(Text(printable(f"Warning: {warning}"), "yellow"), soft_wrap=True)
+                heading = f"Warning, first for {name}" if name else "Warning"
+                console.print(Text(printable(f"{heading}: {warning}"), "yellow"), soft_wrap=True)
             if live:
                 live.update(panel(statuses), refresh=True)
             elif statuses and statuses[0].state == "running" and time.monotonic() >= next_line:

@@ -15,7 +15,7 @@ from rich.text import Text
 from pbench.config import shown
 from pbench.errors import Refusal
 from pbench.models.credentials import variables_sent
-from pbench.render.plan import cost_range, scenario_facts
+from pbench.render.plan import cost_text, scenario_facts
 from pbench.render.progress import episode_count, live_progress
 from pbench.render.tables import Table
 from pbench.runner.estimate import total
@@ -27,7 +27,7 @@ from pbench.store.names import NamedRun
 from pbench.store.status import Status, read_status
 from pbench.text import counted, dollars, duration, one_line, printable
 
-_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*")
+_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/\s?#\\]*@|\?[^\s'\"]*")
 
 
 def study_facts(plan: StudyPlan) -> list[tuple[str, str]]:
@@ -39,11 +39,15 @@ def study_facts(plan: StudyPlan) -> list[tuple[str, str]]:
     of_runs = (fact for member in plan.chosen for fact in scenario_facts(member.plan))
     facts += dict.fromkeys(fact for fact in of_runs if fact[0] in ("Scenarios", "Skipped"))
     planned = sum(member.run.queue.progress.planned for member in plan.chosen)
-    fewer = any(member.plan.terms.precision and member.plan.left for member in plan.chosen)
+    likely = sum(member.estimate.episodes for member in plan.unfinished)
     left = f"{plan.left:,} to run" + (f" of {planned:,}" if plan.left != planned else "")
-    facts.append(("Episodes", left + (", or fewer once each score is as precise as asked" if fewer else "")))
+    facts.append(("Episodes", left + (f"; about {likely:,} should give the precision" if likely < plan.left else "")))
     if cost := _cost_text(plan):
-        facts.append(("Cost", cost))
+        first = plan.unfinished[0]
+        seconds = first.run.experience.seconds_for(likely, first.plan.terms.max_workers)
+        facts += [("Cost", cost), ("Time", f"{duration(seconds.low)} to {duration(seconds.high)}")]
+    if flexible := dict.fromkeys(one.plan.target.name for one in plan.unfinished if one.estimate.flex_saving):
+        facts.append(("Saving", f'tier = "flex" would lower the cost of {", ".join(flexible)}'))
     if budget := _budget_text(plan):
         facts.append(("Budget", budget))
     facts += [("Endpoint", _endpoint_text(endpoint)) for endpoint in endpoints(plan)]
@@ -52,12 +56,12 @@ def study_facts(plan: StudyPlan) -> list[tuple[str, str]]:
 
 
 def runs_table(plan: StudyPlan) -> Table:
-    is_free = all(member.run.info.identity.simulated for member in plan.chosen)
-    headings = ("Run", "Episodes", "Finished", "Cost")[: 3 if is_free else 4]
-    rows = []
+    headings, rows = ("Run", "Episodes", "Finished", "Cost")[: 4 if _cost_text(plan) else 3], []
     for member in plan.chosen:
-        progress, cost = member.run.queue.progress, cost_range(member.plan)
-        to_pay = "" if not member.plan.left else _range_text(cost) if cost else "unknown"
+        progress, to_pay = member.run.queue.progress, ""
+        if member.plan.left:
+            cost = member.estimate.cost_usd
+            to_pay = cost_text(cost, member.estimate.guessed) if cost else "unknown"
         rows.append((member.name, progress.planned, progress.finished, to_pay)[: len(headings)])
     return Table(headings, rows)
 
@@ -80,7 +84,7 @@ def study_json(plan: StudyPlan) -> dict[str, Any]:
 
 def total_cost(plan: StudyPlan) -> Estimate | None:
     """Returns what the rest of the study is likely to cost, or None if any of its models has no known price."""
-    return total(cost_range(member.plan) for member in plan.chosen if member.plan.left)
+    return total(member.estimate.cost_usd for member in plan.unfinished)
 
 
 class Endpoint(NamedTuple):
@@ -110,9 +114,8 @@ def endpoints(plan: StudyPlan) -> list[Endpoint]:
 
 def _endpoint_text(endpoint: Endpoint) -> str:
     where = f"{endpoint.address} ({endpoint.provider})" if endpoint.address else f"{endpoint.provider}'s own"
-    return f"{where} gets {', '.join(endpoint.variables) or 'no key'}" + f". {endpoint.problem}" * bool(
-        endpoint.problem
-    )
+    sent = f"{where} gets {', '.join(endpoint.variables) or 'no key'}"
+    return f"{sent}. {endpoint.problem}" if endpoint.problem else sent
 
 
 def _run_json(member: PlannedMember) -> dict[str, Any]:
@@ -126,18 +129,14 @@ def _run_json(member: PlannedMember) -> dict[str, Any]:
         "continues": str(run.existing.path) if run.existing else None,
         "planned": run.queue.progress.planned,
         "left": run.queue.left(),
-        "cost_usd": to_builtins(cost_range(member.plan)),
+        "cost_usd": to_builtins(member.estimate.cost_usd),
     }
-
-
-def _range_text(cost: Estimate) -> str:
-    return f"{dollars(cost.low)} to {dollars(cost.high)}"
 
 
 def _cost_text(plan: StudyPlan) -> str | None:
     if cost := total_cost(plan):
-        return _range_text(cost) if cost.high else None
-    unpriced = dict.fromkeys(one.plan.target.name for one in plan.chosen if one.plan.left and not cost_range(one.plan))
+        return cost_text(cost, any(member.estimate.guessed for member in plan.unfinished)) if cost.high else None
+    unpriced = dict.fromkeys(one.plan.target.name for one in plan.unfinished if not one.estimate.cost_usd)
     return f"unknown, because there is no known price for {', '.join(unpriced)} (give it with `price`)"
 
 
@@ -147,6 +146,8 @@ def _budget_text(plan: StudyPlan) -> str | None:
     text = dollars(plan.settings.max_cost) + (f", of which {dollars(plan.spent)} is spent" if plan.spent else "")
     if former := sum(cost for _, cost in plan.former):
         text += f" ({dollars(former)} on {counted(len(plan.former), 'run')} that the file no longer has)"
+    if (cost := total_cost(plan)) and plan.spent + cost.low > plan.settings.max_cost:
+        text += "; it is likely to end the runs early"
     return text
 
 
@@ -194,9 +195,8 @@ def _grid(rows: list[tuple[str, Status]], height: int, width: int) -> Renderable
 
 def _figures(status: Status) -> list[str]:
     figures = [one_line(status.message)] if status.message and status.state == "running" else []
-    if score := status.benchmark_headline or status.headline:
-        reach = "" if score.too_few else f" ({score.low:.0f} to {score.high:.0f})"
-        figures.append(f"{score.value:.1f}%{reach}" + ", in doubt" * status.in_doubt)
+    if (score := status.benchmark_headline or status.headline) and not score.too_few:
+        figures.append(f"{score.value:.1f}% ({score.low:.0f} to {score.high:.0f})" + ", in doubt" * status.in_doubt)
     if status.cost_usd != 0:
         figures.append("cost unknown" if status.cost_usd is None else dollars(status.cost_usd))
     return figures

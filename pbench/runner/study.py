@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from os.path import relpath
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from pbench.config import absolute, expanded, shown
 from pbench.errors import Refusal
 from pbench.files import canonical_json
 from pbench.models.credentials import key_pool, variables_sent
+from pbench.runner.estimate import PlanEstimate, estimate_plan
 from pbench.runner.inputs import Fetch, InputReader
 from pbench.runner.job import Job, StudyPart
 from pbench.runner.plan import CUSTOM, Plan, PlannedRun, make_plan
@@ -23,7 +25,7 @@ from pbench.runner.resume import ExistingRuns
 from pbench.runner.settings import RunSettings
 from pbench.runner.study_file import Member, StudyFile, is_own_file, study_keys, without_endpoints
 from pbench.store.find import furthest_copy
-from pbench.store.folder import Inputs, InputsKey, RunFolder
+from pbench.store.folder import Inputs, InputsKey, RunFolder, already_running, is_locked
 from pbench.store.names import planned_names
 from pbench.store.records import Provenance, now
 from pbench.store.state import Spending, load_state
@@ -47,6 +49,10 @@ class PlannedMember:
     def run(self) -> PlannedRun:
         return self.plan.runs[0]
 
+    @cached_property
+    def estimate(self) -> PlanEstimate:
+        return estimate_plan(self.plan, options=False)
+
     @property
     def spent(self) -> float:
         return _dollars(self.run.state.spending.priced_at(self.plan.price))
@@ -55,10 +61,9 @@ class PlannedMember:
     def has_work(self) -> bool:
         """Says whether it is to be launched: it has episodes left, or its files may not have been completed."""
         folder = self.run.existing
-        is_complete = folder and folder.results_file.exists() and folder.inputs_file.exists()
-        return self.is_chosen and not (
-            folder and is_complete and not self.plan.left and saved_status(folder).state in ("finished", "incomplete")
-        )
+        if folder is None or self.plan.left or saved_status(folder).state != "finished":
+            return self.is_chosen
+        return self.is_chosen and not (folder.results_file.exists() and folder.inputs_file.exists())
 
 
 @dataclass(frozen=True)
@@ -82,13 +87,17 @@ class StudyPlan:
         return [member for member in self.members if member.is_chosen]
 
     @property
+    def unfinished(self) -> list[PlannedMember]:
+        return [member for member in self.chosen if member.plan.left]
+
+    @property
     def left(self) -> int:
         return sum(member.plan.left for member in self.chosen)
 
     @property
     def first_with_work(self) -> Plan:
         """Returns the plan that decides where the study executes, which is on the host if nothing is left."""
-        return max(self.chosen, key=lambda member: member.plan.left > 0).plan
+        return (self.unfinished or self.chosen)[0].plan
 
     @property
     def spent(self) -> float:
@@ -173,6 +182,9 @@ def plan_study(
     )
     _require_one_taker_of_the_pool([member.plan for member in planned if member.is_chosen])
     gone = [run for run in recorded if run.run_id not in {info.run_id for info in infos}]
+    for folder in (folder for run in gone for folder in existing.with_id(run.run_id, output_dir)):
+        if is_locked(folder) and not members[0].settings.dry_run:  # two processes would each spend the whole budget
+            raise already_running(folder)
     return StudyPlan(study, path, tuple(arms), planned, earlier, tuple(_paid_for(gone, existing, output_dir)))
 
 

@@ -169,9 +169,9 @@ def study_keys() -> list[str]:
 
 
 def without_endpoints(text: str) -> str:
-    """Returns a study file's text with every address withheld, since one may be private or hold a password."""
+    """Returns a study file's text with its addresses withheld, and only the last part of each absolute path."""
     withheld = _ADDRESS.sub(f"https://{WITHHELD_DOMAIN}", text)
-    wanted = _withheld("", tomllib.loads(text))
+    wanted = _withheld("", _without_folders(tomllib.loads(text)))
     try:
         return withheld if tomllib.loads(withheld) == wanted else tomli_w.dumps(wanted)
     except tomllib.TOMLDecodeError:
@@ -281,6 +281,14 @@ def _withheld(key: str, value: Any) -> Any:
     if is_host or _ADDRESS_KEY.fullmatch(key) or "os.environ/" in value:
         return f"https://{WITHHELD_DOMAIN}"
     return _ADDRESS.sub(f"https://{WITHHELD_DOMAIN}", value)
+
+
+def _without_folders(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_folders(inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_folders, value))
+    return Path(value).name if isinstance(value, str) and value.startswith(("/", "~")) else value
 
 
 def is_own_file(path: Path, folder: Path) -> bool:

@@ -22,6 +22,7 @@ from pbench.runner.plan import make_plan
 from pbench.runner.prepare import prepare
 from pbench.runner.settings import RunSettings
 from pbench.runner.shutdown import Shutdown
+from pbench.runner.study_file import StudyFile, write_study_file
 from pbench.store.provenance import current_provenance
 from pbench.store.status import read_status
 from tests.support import need, pbench
@@ -234,3 +235,21 @@ def test_an_image_that_is_missing_or_not_ours_is_refused(image, monkeypatch):
         monkeypatch.setenv("PBENCH_IMAGE", name)
         assert words in pbench("run", "-m", "simulated", "--prefer-container", expect=2).stderr
     assert not all_runs()
+
+
+def test_a_study_runs_in_one_container_that_has_only_the_keys_it_needs(image, monkeypatch):
+    for name in ("OPENAI", "ANTHROPIC", "GEMINI"):
+        monkeypatch.setenv(f"{name}_API_KEY", f"sk-{name}")
+    sent, start_message = [], container.start_message
+    monkeypatch.setattr(container, "start_message", lambda *given: sent.append(start_message(*given)) or sent[-1])
+    with serve(gives_way(1), keys={"sk-OPENAI", "sk-ANTHROPIC"}) as provider:
+        models = [
+            {"model_name": "m", "model_provider": kind, "api_base": provider.base(kind)}
+            for kind in ("openai", "anthropic")
+        ]
+        matrix = {"model": [{"model_name": "simulated"}, *models]}
+        write_study_file(Path("s.toml"), StudyFile("s", None, {"input_dir": "starter", "sample": 2}, matrix))
+        scores = json.loads(pbench("study", "s.toml", "--container", "--yes", "--json").stdout)
+    assert [score["name"] for score in scores] == ["simulated", "m openai", "m anthropic"]
+    assert all(len(steady_rows(run)) == 2 and images_of(run) != [None] for run in all_runs())
+    assert [sorted(start.environment) for start in sent] == [["ANTHROPIC_API_KEY", "OPENAI_API_KEY"]]

@@ -155,6 +155,7 @@ def test_a_study_that_is_written_reads_back_the_same():
     [
         '# was http://private.example\n[settings]\napi_base = "https://me:pw@private.example/v1" # kept',
         "[matrix]\napi_base = [\"http\\u003a//private.example\", 'http://private.example']",
+        '[settings]\nmodel_name = "/home/private/weights"\ninput_dir = "~private/scenarios"',
         "[[arm]]\nmodel_arg = ['some_host=\"private.example\"', 'top_p=1']",
     ],
 )
