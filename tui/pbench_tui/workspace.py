@@ -1,17 +1,17 @@
 """The folders that the TUI works in, the runs that it lists, and those that it has open."""
 
 import atexit
-import shutil
-import tempfile
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OUTPUT_DIR, absolute, probe_twin, shown
+from pbench.files import scratch_folder
 from pbench.index.paths import IndexPaths
 from pbench.store.find import Listed, find_runs, is_run, list_named, model_folder_name, name_runs, walk_output
 from pbench.store.folder import RunFolder
@@ -160,8 +160,9 @@ def _stamp(folder: Path) -> float | None:
 
 def _index_of(folders: Sequence[RunFolder], studies: Sequence[StudyRecord], log_dir: Path) -> IndexPaths:
     """Links the runs into a temporary output folder, so that they can be queried without joining the user's index."""
-    top = Path(tempfile.mkdtemp(prefix="pbench-"))
-    atexit.register(shutil.rmtree, top, ignore_errors=True)
+    kept = ExitStack()
+    top = kept.enter_context(scratch_folder())
+    atexit.register(kept.close)
     for number, folder in enumerate(folders):
         # The reference's runs are named by the folder above them.
         link = top / "results" / model_folder_name(folder, top) / str(number)

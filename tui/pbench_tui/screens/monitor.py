@@ -22,7 +22,7 @@ from pbench.store.find import Listed
 from pbench.store.folder import RunFolder
 from pbench.store.reader import EpisodeSummary
 from pbench.store.status import Progress, Status, read_status
-from pbench.text import dollars, duration, printable
+from pbench.text import counted, dollars, duration, printable
 from pbench_tui import commands, routes
 from pbench_tui.background import in_background
 from pbench_tui.page import BACK, RunPage
@@ -58,11 +58,8 @@ class MonitorScreen(RunPage):
 
     def compose_body(self) -> Iterable[Widget]:
         faults = VerticalScroll(self.faults, id="faults")
-        faults.border_title, self.progress.border_title, self.facts.border_title = (
-            "Warnings and faults",
-            "Episodes",
-            "Now",
-        )
+        faults.border_title, self.progress.border_title = "Warnings and faults", "Episodes"
+        self.facts.border_title = "Now"
         self.curve.display = self.run.mode != "probe"
         self.followed.transcript.can_focus = False
         panels = Vertical(self.state, Horizontal(self.progress, self.facts, id="panels"), self.curve, faults)
@@ -133,16 +130,18 @@ class MonitorScreen(RunPage):
 
 
 def _facts(status: Status, run: Listed) -> Text:
-    score, forecast = status.headline, status.forecast_usd
+    score, forecast = status.benchmark_headline or status.headline, status.forecast_usd
     live, cached = status.state == "running", status.usage.cached_share
     facts = {
         "Allowed" if run.mode == "probe" else "Score": (
             f"{score_text(score, status.in_doubt, '%').strip()} n={status.scored:,}" if score else "none yet"
         ),
+        "": "a mean of domains",
+        **({"Interval": "for this very benchmark"} if status.benchmark_headline else {}),
         "Calls": f"{status.calls:,}" + (f", {status.calls_per_second:,.1f} a second" if live else ""),
         "In flight": f"{status.in_flight:,}/{status.limit:,}, throttled {status.throttled:,}" if live else "none",
         "Spent": dollars(status.cost_usd) + (f" of {dollars(status.max_cost)}" if status.max_cost else ""),
-        **({"": f"+ {status.unknown_cost:,} of unknown cost"} if status.unknown_cost else {}),
+        **({"Unpriced": f"{counted(status.unknown_cost, 'request')} more"} if status.unknown_cost else {}),
         "Cached": "–" if cached is None else f"{cached:.0%} of the input",
         "Forecast": f"{dollars(forecast.low)} to {dollars(forecast.high)}"
         if forecast and status.state != "finished"

@@ -78,10 +78,14 @@ class ScoresScreen(RunPage):
         figures = FigureTable(scores.headline_table(scored), lambda y, _: Selection.behind(scored.figures[y]))
         curve = Curve()
         curve.show(scored.by_level)
-        yield Container(figures, *([curve] if scored.by_level else []), classes="side-by-side")
+        notes = " ".join(filter(None, [scores.interval_text(scored.interval), scores.too_few_text(scored)]))
+        yield Container(figures, *([curve] if scored.by_level and wide else []), classes="side-by-side")
+        yield Static(Text(notes), classes="note")
         for by, groups in (("Domain", list(scored.by_domain)), ("Category", list(scored.by_category))):
             table = scores.breakdown_table(scored, by, all_intervals=wide)
             yield FigureTable(table, partial(_behind_breakdown, list(table.headings), by.lower(), groups))
+        if scored.by_level and not wide:
+            yield Container(curve, classes="side-by-side")
         domains, categories = list(scored.by_domain), list(scored.by_category)
         crossed = FigureTable(
             scores.crossed_table(scored, intervals=wide),
