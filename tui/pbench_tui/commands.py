@@ -20,18 +20,8 @@ from pbench_tui.page import run_title
 async def start(app: BaseApp, flags: Sequence[str], environment: Mapping[str, str] | None = None) -> Listed | None:
     """Starts `pbench run` detached, and returns its first run, or None once it has told the user why there is none."""
     home = app.screen
-    app.workspace.only_opened = False  # or the new run would not be listed
-    ended = await run_pbench(
-        ["run", *flags, "--detach", "--yes", "--json"],
-        environment,
-        on_line=lambda line: app.show_activity(f"Starting: {line}"),
-        outlives=True,
-    )
-    app.show_activity("")
-    if ended.code:
-        app.push_screen(Message("The run did not start", ended.error))
+    if (answer := await _detach(app, "run", flags, environment)) is None:
         return None
-    answer = json.loads(ended.output)
     first = answer[0] if isinstance(answer, list) else answer
     if not first["started"]:
         app.tell("Nothing was left to do: this run has already finished. --no-contd starts a new one.")
@@ -41,6 +31,27 @@ async def start(app: BaseApp, flags: Sequence[str], environment: Mapping[str, st
         app.tell(f"Started {run_title(run)}.")
         return None
     return run
+
+
+async def start_study(app: BaseApp, flags: Sequence[str]) -> bool:
+    """Starts `pbench study` detached, and says whether it did."""
+    return await _detach(app, "study", flags) is not None
+
+
+async def _detach(app: BaseApp, kind: str, flags: Sequence[str], environment: Mapping[str, str] | None = None) -> Any:
+    """Returns the JSON of a command that starts in the background, or None once it has shown why that failed."""
+    app.workspace.only_opened = False  # or the new runs would not be listed
+    ended = await run_pbench(
+        [kind, *flags, "--detach", "--yes", "--json"],
+        environment,
+        on_line=lambda line: app.show_activity(f"Starting: {line}"),
+        outlives=True,
+    )
+    app.show_activity("")
+    if ended.code:
+        app.push_screen(Message(f"The {kind} did not start", ended.error))
+        return None
+    return json.loads(ended.output)
 
 
 async def agrees_to_spend(app: BaseApp, plan: dict[str, Any], verb: str) -> bool:
