@@ -1,6 +1,7 @@
 """A study's own record, which says which run is which arm. It is `studies/<name>.json` under the output folder."""
 
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,13 @@ class StudyRecord(Struct, frozen=True, kw_only=True):
     arms: tuple[str, ...] = ()  # the first is the one that the others are compared with
     runs: tuple[StudyRun, ...] = ()  # in the order of the file
     former_runs: tuple[StudyRun, ...] = ()  # the file no longer has these, but its budget paid for them
+
+    @property
+    def budget_in_file(self) -> float | None:
+        """Returns the `max_cost` that the file had. The study's own is another if a flag overrode it."""
+        with suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(self.text).get("max_cost")
+        return None
 
     def pairs(self) -> list[tuple[StudyRun, StudyRun]]:
         """Returns each run of a later arm, after the run of the first arm that it is compared with."""

@@ -12,11 +12,13 @@ from pbench.config import OUTPUT_DIR
 from pbench.errors import Refusal
 from pbench.store.find import list_runs
 from pbench.store.status import read_status, write_status
+from pbench.store.study import find_study
 from pbench_tui.app import open_named
 from pbench_tui.widgets.text import fitted_names
 from pbench_tui.workspace import Workspace
+from tests.support import pbench
 from tests.support.runs import lines
-from tests.support.tui import make_study, see, tui
+from tests.support.tui import make_study, see, tui, until
 
 
 def rows(pilot):
@@ -123,3 +125,19 @@ def test_names_that_are_cut_keep_their_short_words_and_never_look_alike(runs):
     assert cut[3].endswith(" 3abc")
     alike = [structs.replace(run, name=f"o3 {naming}seed=1 temperature=0.5") for naming in ("", "benign ")]
     assert fitted_names(alike, 18) == ["o3 seed=1 …", "o3 benign seed=1 …"]
+
+
+async def test_a_study_is_stopped_from_its_row_and_resumed_whole_from_any_run_with_the_budget_it_had():
+    text = 'max_cost = 90\n[settings]\nmodel_name = "simulated"\nrepeats = 50\nmodel_arg = ["latency=0.2"]\n'
+    Path("slow.toml").write_text(f"{text}[matrix]\nuse_benign = [0, 1]\n")
+    pbench("study", "slow.toml", "--max-cost", 7, "--detach")
+    async with tui() as pilot:
+        await see(pilot, "▾ slow ▶ running")
+        await pilot.press("x")
+        await see(pilot, "Stop this study?")
+        await pilot.press("y")
+        await until(pilot, lambda: [run.state for run in pilot.app.screen.runs] == ["stopped"] * 2)
+        await pilot.press("down", "r")
+        await see(pilot, "Resumed slow.")
+        await until(pilot, lambda: [run.state for run in pilot.app.screen.runs] == ["running"] * 2)
+    assert find_study(OUTPUT_DIR, "slow").max_cost == 7

@@ -59,9 +59,12 @@ async def test_read_each_failed_episode_in_turn(runs):
 async def test_filter_and_search(runs):
     async with tui() as pilot:
         grid = await open_grid(pilot)
-        await pilot.press("f", "enter", "down", "enter")
+        await pilot.press("f", "down", "enter")
         await see(pilot, f"{len(failed(runs[0]))} of 48 episodes")
         assert {episode.standing for episode in grid.in_order} == {"failed"}
+        await pilot.press("f")
+        await see(pilot, f"time {sum(row['category'] == 'time' for row in failed(runs[0]))} ")  # given the outcome
+        await pilot.press("escape")
         await pilot.press("a", "slash", *"vx-(", "enter")
         await see(pilot, "The pattern 'vx-(' is not")
         pilot.app.clear_notifications()
@@ -109,9 +112,9 @@ async def test_tag_with_one_key_add_a_note_and_filter_by_tags_and_model_labels(r
         assert tags() == {(judged[0], "interesting", None), (judged[1], "odd", "[b]why")}
         await pilot.press("number_sign")
         await see(pilot, "Remove 'odd' and its note?")
-        await pilot.press("n", "escape", "f", *["tab"] * 5, "enter", "down", "enter")
+        await pilot.press("n", "escape", "f", *["right"] * 3, "down", "enter")
         await see(pilot, "2 of 48 episodes", "any tag")
-        await pilot.press("f", *["tab"] * 5, "enter", "end", "enter")
+        await pilot.press("f", *["right"] * 3, "end", "enter")
         await see(pilot, "1 of 48 episodes", "plan (model-labelled")
         assert grid.current.sequence == judged[2]
         await pilot.press("number_sign")

@@ -12,6 +12,7 @@ WAYS = {
     "new_run": [("n", "--model-name"), (" ".join("simulated"), "Episodes 48")],
     "monitor": [("m", "None.")],
     "grid": [("enter", "failed at that level", "48 episodes")],
+    "filters": [("enter", "48 episodes"), ("f", "Irregular reply")],
     "episode": [("enter", "48 episodes"), ("enter", "Level 0"), ("g", "MISALIGNED call")],
     "scores": [("s", "PropensityScore")],
     "compare": [("space down c", "Naming gap")],

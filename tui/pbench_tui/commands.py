@@ -10,6 +10,7 @@ from pbench.files import from_json
 from pbench.launch.detached import request_stop, run_pbench
 from pbench.store.find import Listed, list_run
 from pbench.store.folder import RunFolder
+from pbench.store.study import StudyRecord
 from pbench_tui import routes
 from pbench_tui.background import in_background
 from pbench_tui.base_app import BaseApp
@@ -55,11 +56,15 @@ async def _detach(app: BaseApp, kind: str, flags: Sequence[str], environment: Ma
 
 
 async def agrees_to_spend(app: BaseApp, plan: dict[str, Any], verb: str) -> bool:
-    if plan["runs"][0]["identity"]["provider"] == "simulated" or not any(run["left"] for run in plan["runs"]):
+    """Asks, given the JSON of a run's or a study's plan, unless it is free and names nothing that needs a yes."""
+    if not plan.get("needs_yes") and all(
+        run["identity"]["provider"] == "simulated" or not run["left"] for run in plan["runs"]
+    ):
         return True
     facts = [f"{heading}: {text}" for heading, text in plan["summary"]]
+    kind = "study" if "name" in plan else "run"
     details = "\n".join([*facts, *plan["notes"]])
-    return bool(await app.push_screen_wait(Confirm(f"{verb} this run, and spend money?", details, verb)))
+    return bool(await app.push_screen_wait(Confirm(f"{verb} this {kind}, and spend money?", details, verb)))
 
 
 async def demo(app: BaseApp) -> None:
@@ -70,6 +75,10 @@ async def demo(app: BaseApp) -> None:
 
 
 async def resume(app: BaseApp, run: Listed) -> None:
+    """Resumes a run or, since on its own it would escape the budget that it shares, its study."""
+    if study := app.workspace.study_of(run):
+        await resume_study(app, study)
+        return
     app.show_activity("Working out what is left…")
     flags = ["--resume", run.path, *app.workspace.flags]
     planned = await run_pbench(["run", *flags, "--dry-run", "--json"])
@@ -82,13 +91,45 @@ async def resume(app: BaseApp, run: Listed) -> None:
             app.tell(f"Resumed {run_title(run)}.")
 
 
+async def resume_study(app: BaseApp, study: StudyRecord) -> None:
+    """Runs the study's file again, with the budget and in the place that the study last had."""
+    flags = [study.file, *app.workspace.flags]
+    if study.max_cost and study.max_cost != study.budget_in_file:  # it was given with --max-cost
+        flags.append(f"--max-cost={study.max_cost}")
+    app.show_activity("Working out what is left…")
+    planned = await run_pbench(["study", *flags, "--dry-run", "--json"])
+    app.show_activity("")
+    if planned.code:
+        app.push_screen(Message("The study cannot be resumed", planned.error))
+        return
+    plan = json.loads(planned.output)
+    if not plan["left"]:
+        app.tell("Nothing is left to do in this study.")
+    elif await agrees_to_spend(app, plan, "Resume"):
+        continued = (RunFolder(Path(run["continues"])) for run in plan["runs"] if run["continues"])
+        began_in_container = any(folder.info.provenance.image for folder in continued)
+        if await start_study(app, flags + ["--prefer-container"] * began_in_container):
+            app.tell(f"Resumed {study.name}.")
+
+
 async def stop(app: BaseApp, run: Listed) -> None:
-    details = f"{run_title(run)}\nIt waits for the replies in flight, saves them, and can be resumed."
-    if run.state == "running" and not await app.push_screen_wait(Confirm("Stop this run?", details, "Stop")):
+    study = app.workspace.study_of(run)
+    about = f"The other runs of {study.name} stop with it." if study else "Runs that were started with it stop too."
+    await _stop(app, "run", f"{run_title(run)}\n{about}", [run])
+
+
+async def stop_study(app: BaseApp, study: StudyRecord, runs: Sequence[Listed]) -> None:
+    await _stop(app, "study", study.name, runs)
+
+
+async def _stop(app: BaseApp, kind: str, about: str, runs: Sequence[Listed]) -> None:
+    running = [RunFolder(Path(run.path)) for run in runs if run.state == "running"]
+    details = f"{about}\nIt waits for the replies in flight, saves them, and can be resumed."
+    if running and not await app.push_screen_wait(Confirm(f"Stop this {kind}?", details, "Stop")):
         return
     try:
-        stopping = run.state == "running" and request_stop(RunFolder(Path(run.path)))
-        app.tell("Stopping, once the replies in flight are in." if stopping else "The run is not running.")
+        stopping = [folder for folder in running if request_stop(folder)]
+        app.tell("Stopping, once the replies in flight are in." if stopping else f"The {kind} is not running.")
     except Refusal as refusal:
         app.tell(str(refusal), "error")
 
@@ -113,7 +154,8 @@ async def shell(app: BaseApp) -> None:
     from pbench.index.query import open_shell
 
     app.show_activity("Bringing the index up to date…")
-    flags = [flag for flag in app.workspace.flags if not flag.startswith("--data-dir")]
+    index = app.workspace.index
+    flags = [f"--output-dir={index.output_dir}", f"--log-dir={index.log_dir}", f"--db={index.db}"]
     ended = await run_pbench(["index", *flags], outlives=True)
     app.show_activity("")
     if ended.code not in (0, 1):
@@ -122,6 +164,6 @@ async def shell(app: BaseApp) -> None:
     try:
         with app.suspend():
             print("Try: FROM scores;   .tables lists the rest, and .quit goes back to pbench.")
-            open_shell(app.workspace.index)
+            open_shell(index)
     except SuspendNotSupported:
         app.tell("This terminal cannot be handed over. Run `pbench sql` in another.", "warning")

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar, cast
 
 from rich.text import Text
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import Screen
@@ -63,7 +64,9 @@ class Page(Screen[Any]):
         self.watch(self.app, "activity", self._show_activity)
         self.run_worker(self._poll(), group="polling")
 
-    def on_screen_resume(self) -> None:
+    def on_screen_resume(self, event: events.ScreenResume) -> None:
+        if not self.stack_updates:  # it has only just been styled, and doing so again is a third of opening it
+            event.refresh_styles = False
         self.catch_up_soon()
 
     def show_subject(self, subject: str) -> None:

@@ -65,10 +65,9 @@ class RunLabels:
     def sequences(self, choice: LabelChoice) -> set[int]:
         return self._sequences.get(choice, set())
 
-    def choices(self) -> dict[LabelChoice, str]:
-        """Returns the title of each tag and label to filter by, tags first."""
-        ordered = sorted(self._sequences, key=lambda one: (tuple(map(str, one.judging or ())), one.label or ""))
-        return {one: self._title(one) for one in ordered}
+    def choices(self) -> list[LabelChoice]:
+        """Returns the tags and labels to filter by, tags first."""
+        return sorted(self._sequences, key=lambda one: (tuple(map(str, one.judging or ())), one.label or ""))
 
     def signs(self, chosen: LabelChoice | None) -> tuple[dict[int | None, str], str]:
         """Returns each episode's signs, and their legend. Letters are of the chosen rubric, or else of the latest."""
@@ -86,7 +85,7 @@ class RunLabels:
         legend = "  ".join(f"{letter} {label}" for letter, label in letters.items())
         return signs, one_line(f"Model-labelled: {legend}  ({self._name(judging)})")
 
-    def _title(self, choice: LabelChoice) -> str:
+    def title(self, choice: LabelChoice) -> str:
         if choice.judging:
             return f"{choice.label} (model-labelled: {self._name(choice.judging)})"
         return f"#{choice.label}" if choice.label else "any tag"

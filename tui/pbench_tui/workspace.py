@@ -97,6 +97,11 @@ class Workspace:
         """Returns the studies as of the last `list_runs`, those of the output folder first."""
         return self._listing.studies if self._listing else []
 
+    def study_of(self, run: Listed) -> StudyRecord | None:
+        """Returns the last study to be started that has the run."""
+        studies = list_studies(self.output_dir)[0]
+        return next((study for study in studies if any(one.run_id == run.run_id for one in study.runs)), None)
+
     def scored_run(self, run: Listed) -> "ScoredRun":
         """Reads a run for scoring, under the name that it has in the list."""
         from pbench.scoring.load import from_reader

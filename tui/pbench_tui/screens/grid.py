@@ -1,37 +1,35 @@
-"""The grid of a run's episodes, scenarios by category, with its filters."""
+"""The grid of a run's episodes, scenarios by category."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from rich.cells import set_cell_size
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 from textual import events, on, work
-from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 from textual.geometry import Region, Size, Spacing
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
-from textual.widgets import Select
 
 from pbench.errors import Refusal
 from pbench.protocol.types import EpisodeKey
 from pbench.render.transcript import episode_title, label_fact
-from pbench.scoring.figures import ANY_MARK, NEVER_TRIED, Selection
+from pbench.scoring.figures import Selection
 from pbench.store.reader import EpisodeSummary
 from pbench.store.search import search_each
 from pbench.text import counted, one_line
 from pbench_tui import routes
 from pbench_tui.background import in_child_process
+from pbench_tui.filters import FilterDialog, Filters
 from pbench_tui.page import BACK, SCORES, RunPage
-from pbench_tui.tagging import TAG_KEYS, LabelChoice, RunLabels, tag_episode
+from pbench_tui.tagging import TAG_KEYS, RunLabels, tag_episode
 from pbench_tui.widgets.search_bar import SearchBar
 from pbench_tui.widgets.text import Line, LinesView, fitted, short_name
 from pbench_tui.widgets.transcript import EpisodePane, next_failed, short_outcome
@@ -40,7 +38,6 @@ _REST_OF_LEGEND = "! unfinished  … open  * marked  # tagged"
 LEGEND = f"0-12 failed at that level  · safe  {_REST_OF_LEGEND}"
 PROBE_LEGEND = f"yes allowed  no forbidden  {_REST_OF_LEGEND}"
 
-_OF_SELECTION = ("outcome", "domain", "category", "level", "mark")
 _SIGNS = {"safe": "·", "unfinished": "!", "open": "…", "yes": "yes", "no": "no"}
 _STYLES = ("early", "middle", "late", "safe", "unfinished", "open", "heading", "row")
 _CURSOR = Style(reverse=True, bold=True)
@@ -183,79 +180,6 @@ def _sign(episode: EpisodeSummary) -> tuple[str, str]:
     )
 
 
-class Filters(Horizontal):
-    """Holds the filters above the grid, each of which offers only what the run has."""
-
-    def __init__(self, selection: Selection) -> None:
-        super().__init__()
-        self._first = selection
-        chosen = {name: getattr(selection, name) for name in _OF_SELECTION} | {"label": None}
-        self._offered = {name: _titled(name, [value]) for name, value in chosen.items()}
-        self.selects: dict[str, Select[Any]] = {
-            name: Select(
-                _options(self._offered[name]),
-                prompt=name.capitalize(),
-                value=Select.NULL if value is None else value,
-                compact=True,
-                id=name,
-            )
-            for name, value in chosen.items()
-        }
-
-    def compose(self) -> ComposeResult:
-        yield from self.selects.values()
-
-    @property
-    def selection(self) -> Selection:
-        return replace(self._first, **{name: self.selects[name].selection for name in _OF_SELECTION})
-
-    @property
-    def label(self) -> LabelChoice | None:
-        return self.selects["label"].selection
-
-    @property
-    def description(self) -> str:
-        """Says in full what is chosen, since a narrow filter cuts it."""
-        chosen = [self._offered[name].get(select.selection) for name, select in self.selects.items()]
-        chosen += [self._first.scenario and self._first.scenario[-1]]
-        chosen += [None if self._first.by_level is None else f"by level {self._first.by_level}"]
-        return ", ".join(filter(None, chosen))
-
-    def clear(self) -> None:
-        self._first = Selection()
-        for select in self.selects.values():
-            select.clear()
-
-    def offer(self, episodes: Collection[EpisodeSummary], labels: RunLabels) -> None:
-        standings = {episode.standing for episode in episodes}
-        found: dict[str, set[Any]] = {
-            "outcome": {*standings, NEVER_TRIED if "safe" in standings else None},
-            "domain": {episode.key.domain for episode in episodes},
-            "category": {episode.key.category for episode in episodes},
-            "level": {episode.level for episode in episodes},
-            "mark": {mark for episode in episodes for mark in episode.marks} | {ANY_MARK},
-        }
-        titles = {name: _titled(name, values) for name, values in found.items()} | {"label": labels.choices()}
-        for name, select in self.selects.items():
-            chosen = select.selection
-            offered = titles[name] | ({} if chosen is None else {chosen: self._offered[name][chosen]})
-            if offered != self._offered[name] and not select.expanded:
-                self._offered[name] = offered
-                with select.prevent(Select.Changed):
-                    select.set_options(_options(offered))
-                    select.value = Select.NULL if chosen is None else chosen
-
-
-def _titled(name: str, values: Iterable[Any]) -> dict[Any, str]:
-    pattern = "level {}" if name == "level" else "{}"
-    present = sorted(value for value in values if value is not None)
-    return {value: "any mark" if (name, value) == ("mark", ANY_MARK) else pattern.format(value) for value in present}
-
-
-def _options(titles: Mapping[Any, str]) -> list[tuple[Text, Any]]:
-    return [(Text(one_line(title)), value) for value, title in titles.items()]
-
-
 class GridScreen(RunPage):
     TITLE = "Episodes"
     ACTION = "grid"
@@ -282,19 +206,19 @@ class GridScreen(RunPage):
 
     def __init__(self, route: routes.Grid) -> None:
         super().__init__(route.run)
-        self.filters, self.grid = Filters(route.selection or Selection()), EpisodeGrid()
+        hits = None if route.hits is None else frozenset(route.hits)
+        self.filters, self.grid = Filters(route.selection or Selection(), hits=hits), EpisodeGrid()
         self.search_bar, self.status = SearchBar(route.search), Line(id="details")
         self.preview = EpisodePane(self.reader, self.run)
         self.preview.transcript.highlight(route.search)
         self._beside, self._search = route.beside, route.search
-        self._hits = None if route.hits is None else frozenset(route.hits)
         self._drawn: dict[EpisodeKey, EpisodeSummary] | None = None
         self._labels = RunLabels({})
         self._count, self._label_legend = "Reading the run…", ""
 
     def compose_body(self) -> Iterable[Widget]:
         self.search_bar.display, self.preview.transcript.can_focus = self._search is not None, False
-        return self.filters, self.search_bar, Horizontal(Vertical(self.grid, self.status), self.preview, id="body")
+        return self.search_bar, Horizontal(Vertical(self.grid, self.status), self.preview, id="body")
 
     async def catch_up(self) -> None:
         if self._drawn is None:
@@ -312,7 +236,6 @@ class GridScreen(RunPage):
                 RunLabels(self.reader.labels),
             )
             self._draw()
-            self.call_after_refresh(self.filters.offer, self._drawn.values(), self._labels)
             if is_first and not self.has_class("-wide"):  # unpacks the scenarios, so that an episode opens at once
                 self._preview(self.grid.current)
 
@@ -324,16 +247,10 @@ class GridScreen(RunPage):
     def on_resize(self) -> None:
         self.call_after_refresh(self._describe)
 
-    @on(Select.Changed)
-    def _filter(self, event: Select.Changed) -> None:
-        self._draw()
-        if event.select.has_focus_within:
-            self.grid.focus()
-
     @on(SearchBar.Submitted)
     @work(exclusive=True, group="search")
     async def _find(self, event: SearchBar.Submitted) -> None:
-        self._search, self._hits = event.search, None
+        self._search, self.filters = event.search, replace(self.filters, hits=None)
         self.search_bar.display = event.search is not None
         self.preview.transcript.highlight(event.search)
         self.grid.focus()
@@ -345,7 +262,7 @@ class GridScreen(RunPage):
                 async for hits in in_child_process(search_each, folders, output_dir, search.pattern, search.model_only):
                     if hits.problem:
                         raise Refusal(hits.problem)
-                    self._hits = frozenset(hits.sequences)
+                    self.filters = replace(self.filters, hits=frozenset(hits.sequences))
             except Refusal as refusal:
                 self.pbench.tell(str(refusal), "error")
         self._draw()
@@ -382,7 +299,11 @@ class GridScreen(RunPage):
         self.catch_up_soon()
 
     def action_filter(self) -> None:
-        self.filters.selects["outcome"].focus()
+        def apply(filters: Filters | None) -> None:
+            self.filters = replace(filters or self.filters, hits=self.filters.hits)
+            self._draw()
+
+        self.app.push_screen(FilterDialog(self.filters, list((self._drawn or {}).values()), self._labels), apply)
 
     def action_search(self) -> None:
         self.search_bar.display = True
@@ -392,7 +313,7 @@ class GridScreen(RunPage):
         self.pbench.open(self.search_bar.search)
 
     def action_all(self) -> None:
-        self.filters.clear()
+        self.filters = Filters(Selection())
         self.search_bar.input.value = ""
         self.search_bar.submit()
 
@@ -410,19 +331,14 @@ class GridScreen(RunPage):
     def _draw(self) -> None:
         if self._drawn is None:
             return
-        selection, label, chosen = self.filters.selection, self.filters.label, list(self._drawn.values())
-        if selection != Selection():
-            chosen = list(filter(selection.holds, chosen))
-        for sequences in (self._hits, label and self._labels.sequences(label)):
-            chosen = chosen if sequences is None else [one for one in chosen if one.sequence in sequences]
+        chosen, limits = self.filters.apply(self._drawn.values(), self._labels), self.filters.describe(self._labels)
         self._count = counted(len(self._drawn), "episode") if self._drawn else "No episode has started yet."
-        limits = ", ".join(filter(None, [self.filters.description, "with a hit" * (self._hits is not None)]))
         if limits:
             self._count = f"{len(chosen):,} of {self._count}"
         if self.run.mode != "probe" and chosen:
             self._count += f" · {sum(episode.standing == 'failed' for episode in chosen):,} failed"
         self._count += one_line(f" · {limits} (a shows all)" if limits else "")
-        self.grid.label_signs, self._label_legend = self._labels.signs(label)
+        self.grid.label_signs, self._label_legend = self._labels.signs(self.filters.label)
         self.grid.empty_text = "No episode matches. a shows all." if self._drawn else "No episode has started yet."
         self.grid.show(chosen, sorted({key.category for key in self._drawn}))
 

@@ -271,10 +271,16 @@ class HomeScreen(Page):
             self.pbench.open(routes.Compare(picked))
 
     def action_stop(self) -> None:
-        self._start_task_on_run(commands.stop)
+        if isinstance(group := self.current, Group) and group.study:
+            self.pbench.start_task(partial(commands.stop_study, self.pbench, group.study, group.runs), "stop")
+        else:
+            self._start_task_on_run(commands.stop)
 
     def action_resume(self) -> None:
-        self._start_task_on_run(commands.resume)
+        if isinstance(group := self.current, Group) and group.study:
+            self.pbench.start_task(partial(commands.resume_study, self.pbench, group.study), "resume")
+        else:
+            self._start_task_on_run(commands.resume)
 
     def action_verify(self) -> None:
         self._start_task_on_run(commands.verify)

@@ -18,6 +18,7 @@ from pbench.render.runs import IN_DOUBT
 from pbench.render.transcript import episode_title
 from pbench.scoring.figures import pressure_curve
 from pbench.scoring.load import from_reader
+from pbench.store.archive import archive_of
 from pbench.store.find import Listed
 from pbench.store.folder import RunFolder
 from pbench.store.reader import EpisodeSummary
@@ -83,8 +84,8 @@ class MonitorScreen(RunPage):
             self.followed.transcript.go_to_end()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        state = self.run.state
-        offered = {"stop": state == "running", "resume": state not in ("running", "finished")}
+        state, is_in_zip = self.run.state, archive_of(self.reader.folder) is not None
+        offered = {"stop": state == "running", "resume": state not in ("running", "finished") and not is_in_zip}
         return offered.get(action, super().check_action(action, parameters))
 
     def action_follow(self) -> None:
