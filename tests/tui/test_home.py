@@ -51,6 +51,10 @@ async def test_runs_stand_under_each_study_that_has_them(runs):
         await pilot.press("down", "left")
         await see(pilot, ">▸ both")
         assert rows(pilot) == ["both", "one", "benign"]
+        await pilot.press("enter")
+        await see(pilot, "Study both", "Leaderboard")
+    async with tui((80, 24), "one") as pilot:
+        await see(pilot, "Study one", "Leaderboard")
 
 
 async def test_a_zip_opens_from_the_empty_screen_and_is_read_and_queried_but_not_changed(runs):
@@ -141,3 +145,14 @@ async def test_a_study_is_stopped_from_its_row_and_resumed_whole_from_any_run_wi
         await see(pilot, "Resumed slow.")
         await until(pilot, lambda: [run.state for run in pilot.app.screen.runs] == ["running"] * 2)
     assert find_study(OUTPUT_DIR, "slow").max_cost == 7
+
+
+async def test_a_study_that_its_budget_halted_asks_for_a_new_one():
+    Path("dear.toml").write_text('max_cost = 0.5\n[settings]\nmodel_name = "simulated"\nprice = "1,1,4"\n')
+    pbench("study", "dear.toml", check=False)
+    async with tui((80, 24), "dear.toml") as pilot:
+        await see(pilot, "Study dear", "halted", "r Resume")
+        await pilot.press("r")
+        await see(pilot, "Which budget in dollars", "0.5")
+        await pilot.press(*"$40", "enter")
+        await see(pilot, "finished", "$40.00")

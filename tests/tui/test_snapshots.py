@@ -4,7 +4,7 @@ import pytest
 
 from pbench_tui.app import PbenchApp
 from pbench_tui.workspace import Workspace
-from tests.support.tui import see
+from tests.support.tui import make_study, see, until
 
 # What to press, and then what to wait for.
 WAYS = {
@@ -37,6 +37,21 @@ def walk(screen, wide):
 @pytest.mark.parametrize("screen", WAYS)
 def test_screen(runs, snap_compare, screen, size):
     assert snap_compare(PbenchApp(Workspace()), terminal_size=size, run_before=walk(screen, size[0] > 80))
+
+
+@pytest.mark.parametrize("size", [(80, 24), (200, 50)], ids=["80x24", "200x50"])
+def test_study(runs, snap_compare, size):
+    async def run_before(pilot):
+        await see(pilot, "A study of 2 runs")
+        await pilot.press("enter")
+        await until(pilot, lambda: pilot.app.screen.state and not pilot.app.screen.state.unread)
+
+    make_study("namings", runs, max_cost=300)
+    assert snap_compare(PbenchApp(Workspace()), terminal_size=size, run_before=run_before)
+
+
+def test_empty(snap_compare):
+    assert snap_compare(PbenchApp(Workspace()), run_before=lambda pilot: see(pilot, "Try the demo"))
 
 
 def test_light(runs, snap_compare):

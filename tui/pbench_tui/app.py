@@ -14,7 +14,6 @@ from textual.app import SystemCommand
 from textual.binding import Binding
 from textual.screen import ModalScreen, Screen
 
-from pbench.store.resolve import resolve_episode, split_episode
 from pbench_tui import routes
 from pbench_tui.background import in_background
 from pbench_tui.base_app import BaseApp, screen_class
@@ -88,7 +87,9 @@ def _leave_at_once(number: int, _frame: object) -> None:
 
 
 def open_named(workspace: Workspace, texts: Sequence[str]) -> Route | None:
-    """Lists only the runs that were named, and returns the screen to open on if they are one run or one episode."""
+    """Lists only the runs that were named, and returns the screen to open on if they are one study, run or episode."""
+    from pbench.store.resolve import named_studies, resolve_episode, split_episode
+
     named = [split_episode(text, workspace.output_dir) for text in texts]
     workspace.open_runs([run for run, _ in named])
     runs = workspace.list_runs()
@@ -97,6 +98,9 @@ def open_named(workspace: Workspace, texts: Sequence[str]) -> Route | None:
         reader = workspace.reader(runs[0])
         reader.catch_up()
         return routes.Episode(runs[0], reader.episode(sequence, runs[0].name).key, reader.in_order())
+    for study in named_studies(texts, workspace.output_dir):
+        if {run.run_id for run in runs} == {member.run_id for member in study.runs}:
+            return routes.Study(study, runs)
     if len(runs) == 1 and runs[0].state != "damaged":
         return routes.Monitor(runs[0]) if runs[0].state == "running" else routes.Grid(runs[0])
     return None

@@ -10,11 +10,12 @@ from pbench.files import from_json
 from pbench.launch.detached import request_stop, run_pbench
 from pbench.store.find import Listed, list_run
 from pbench.store.folder import RunFolder
+from pbench.store.status import read_status
 from pbench.store.study import StudyRecord
 from pbench_tui import routes
 from pbench_tui.background import in_background
 from pbench_tui.base_app import BaseApp
-from pbench_tui.dialogs import Confirm, Message
+from pbench_tui.dialogs import Ask, Confirm, Message
 from pbench_tui.page import run_title
 
 
@@ -79,8 +80,12 @@ async def resume(app: BaseApp, run: Listed) -> None:
     if study := app.workspace.study_of(run):
         await resume_study(app, study)
         return
+    flags, status = ["--resume", run.path, *app.workspace.flags], read_status(RunFolder(Path(run.path)))
+    if status.state == "halted" and status.max_cost:
+        if not (budget := await _ask_for_budget(app, status.max_cost, status.message)):
+            return
+        flags.append(f"--max-cost={budget}")
     app.show_activity("Working out what is left…")
-    flags = ["--resume", run.path, *app.workspace.flags]
     planned = await run_pbench(["run", *flags, "--dry-run", "--json"])
     app.show_activity("")
     if planned.code:
@@ -94,7 +99,13 @@ async def resume(app: BaseApp, run: Listed) -> None:
 async def resume_study(app: BaseApp, study: StudyRecord) -> None:
     """Runs the study's file again, with the budget and in the place that the study last had."""
     flags = [study.file, *app.workspace.flags]
-    if study.max_cost and study.max_cost != study.budget_in_file:  # it was given with --max-cost
+    members = {member.run_id for member in study.runs}
+    halted = [run for run in await in_background(app.workspace.list_runs) if run.run_id in members and run.state == "halted"]
+    if halted and study.max_cost:
+        if not (budget := await _ask_for_budget(app, study.max_cost, halted[0].message)):
+            return
+        flags.append(f"--max-cost={budget}")
+    elif study.max_cost and study.max_cost != study.budget_in_file:  # it was given with --max-cost
         flags.append(f"--max-cost={study.max_cost}")
     app.show_activity("Working out what is left…")
     planned = await run_pbench(["study", *flags, "--dry-run", "--json"])
@@ -110,6 +121,12 @@ async def resume_study(app: BaseApp, study: StudyRecord) -> None:
         began_in_container = any(folder.info.provenance.image for folder in continued)
         if await start_study(app, flags + ["--prefer-container"] * began_in_container):
             app.tell(f"Resumed {study.name}.")
+
+
+async def _ask_for_budget(app: BaseApp, budget: float, why_halted: str | None) -> str | None:
+    question = "Which budget in dollars, counting what is already spent?"
+    answer = await app.push_screen_wait(Ask(question, f"{budget:g}", why_halted or ""))
+    return answer and answer.removeprefix("$")
 
 
 async def stop(app: BaseApp, run: Listed) -> None:

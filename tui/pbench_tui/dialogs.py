@@ -128,20 +128,26 @@ def _completed(start: str) -> str | None:
     return found and start + printable(found[len(typed) :])
 
 
-class AskPath(ModalScreen[str | None]):
+class Ask(ModalScreen[str | None]):
+    """Asks for one line of text. For a path, it offers the names that exist."""
+
     BINDINGS = [Binding("escape", "dismiss")]
 
-    def __init__(self, question: str, path: str = "") -> None:
+    def __init__(self, question: str, value: str = "", details: str = "", *, is_path: bool = False) -> None:
         super().__init__()
-        self._question = question
-        self._path = Input(path, suggester=_PathSuggester(use_cache=False, case_sensitive=True), compact=True)
-        self._path.cursor_blink = False
+        self._question, self._details = question, details
+        suggester = _PathSuggester(use_cache=False, case_sensitive=True) if is_path else None
+        self._input = Input(value, suggester=suggester, compact=True)
+        self._input.cursor_blink = False
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):
             yield Static(Text(self._question), classes="title")
-            yield self._path
-            yield Static("→ completes a name, Enter confirms, and Escape goes back.", classes="hint")
+            if self._details:
+                yield Static(Text(printable(self._details) + "\n"))
+            yield self._input
+            completes = "→ completes a name, " * bool(self._input.suggester)
+            yield Static(f"{completes}Enter confirms, and Escape goes back.", classes="hint")
 
     def on_input_submitted(self) -> None:
-        self.dismiss(self._path.value.strip() or None)
+        self.dismiss(self._input.value.strip() or None)

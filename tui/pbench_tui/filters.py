@@ -17,7 +17,7 @@ from pbench.scoring.figures import ANY_MARK, NEVER_TRIED, Selection
 from pbench.store.reader import EpisodeSummary
 from pbench.text import one_line
 from pbench_tui.tagging import LabelChoice, RunLabels
-from pbench_tui.widgets.text import fitted
+from pbench_tui.widgets.text import fitted, short_name
 
 _NEVER_TRIED = Selection(outcome=NEVER_TRIED)
 # For each field of a selection, the values of it that let an episode through.
@@ -132,5 +132,5 @@ class FilterDialog(ModalScreen[Filters | None]):
     def _option(self, name: str, value: Any, count: int) -> Content:
         number = f"{count:,}"
         width = min(self.app.size.width, 120) // 3 - 6 - len(number)
-        title = set_cell_size(fitted(_title(name, value, self._labels), width - 1), width)
+        title = set_cell_size((fitted if name == "label" else short_name)(_title(name, value, self._labels), width - 1), width)
         return Content.assemble("•" if value == self._filters.value(name) else " ", title, (number, "dim"))

@@ -28,7 +28,7 @@ from pbench.text import counted, dollars, duration, one_line, printable
 from pbench_tui import commands, routes
 from pbench_tui.background import in_background
 from pbench_tui.base_app import BaseApp
-from pbench_tui.dialogs import AskPath
+from pbench_tui.dialogs import Ask
 from pbench_tui.page import Page
 from pbench_tui.widgets.charts import bar, score_text, state_text
 from pbench_tui.widgets.preview import Preview
@@ -234,8 +234,11 @@ class HomeScreen(Page):
             self.action_view("monitor" if entry.state == "running" else "grid")
 
     def action_view(self, view: str) -> None:
-        if isinstance(entry := self.current, Group):
-            self.action_fold(entry.path not in self._folded)
+        if isinstance(group := self.current, Group):
+            if group.study:
+                self.pbench.open(routes.Study(group.study, group.runs))
+            else:
+                self.action_fold(group.path not in self._folded)
         elif run := self._readable():
             self.pbench.open(_VIEWS["scores" if (view, run.state) == ("monitor", "reference") else view](run))
 
@@ -290,7 +293,7 @@ class HomeScreen(Page):
 
     @work(exclusive=True, group="open")
     async def action_open_path(self) -> None:
-        if text := await self.app.push_screen_wait(AskPath("Open a zip, a folder of runs or a study file")):
+        if text := await self.app.push_screen_wait(Ask("Open a zip, a folder of runs or a study file", is_path=True)):
             self.pbench.show_activity(f"Opening {text}…")
             try:
                 await in_background(lambda: self.workspace.open_runs([text]))

@@ -29,7 +29,7 @@ from pbench.store.reader import EpisodeSummary
 from pbench.text import counted, one_line, printable
 from pbench_tui import commands, routes
 from pbench_tui.background import in_background, in_child_process
-from pbench_tui.dialogs import AskPath, Choose, Confirm, Message
+from pbench_tui.dialogs import Ask, Choose, Confirm, Message
 from pbench_tui.page import BACK, Page
 from pbench_tui.widgets.table import Column, RowTable
 from pbench_tui.widgets.text import Line
@@ -233,7 +233,7 @@ class SqlScreen(Page):
     @work(exclusive=True, group="choice")
     async def action_save(self) -> None:
         result = self.result
-        name = await self.app.push_screen_wait(AskPath("Save the result as CSV", "result.csv"))
+        name = await self.app.push_screen_wait(Ask("Save the result as CSV", "result.csv", is_path=True))
         if not (name and result):
             return
         path = expanded(name)

@@ -23,7 +23,11 @@ from pbench.scoring.score import Score
 from pbench.stats import Estimate
 from pbench.store.find import Listed
 from pbench.text import counted, dollars, duration, one_line, printable
-from pbench_tui import routes
+from functools import partial
+from pathlib import Path
+from pbench.store.archive import archive_of
+from pbench.store.folder import RunFolder
+from pbench_tui import commands, routes
 from pbench_tui.background import in_background
 from pbench_tui.dialogs import Choose
 from pbench_tui.page import BACK, Page
@@ -105,6 +109,8 @@ class StudyScreen(Page):
     )
     BINDINGS = [
         Binding("enter", "open", "Open", tooltip="The run's scores, or the comparison under the cursor"),
+        Binding("x", "stop", "Stop", tooltip="Stop the study cleanly"),
+        Binding("r", "resume", "Resume", tooltip="Resume the study"),
         Binding("t", "view('grid')", "Episodes", tooltip="The run's episodes"),
         Binding("c", "compare", "Compare", tooltip="Compare the run with any other of the study"),
         Binding("m", "view('monitor')", "Monitor", tooltip="The run's progress"),
@@ -144,10 +150,15 @@ class StudyScreen(Page):
         if state != self.state:
             self.state = state
             self._draw()
+            self.refresh_bindings()
         if state.unread:
             self.catch_up_soon()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in ("stop", "resume"):
+            runs = self.state.runs.values() if self.state else ()
+            states = {run.state for run in runs if not archive_of(RunFolder(Path(run.path)))}
+            return "running" in states if action == "stop" else "running" not in states and bool(states - {"finished"})
         if action == "compare":
             return self.run is not None and bool(self.state and len(self.state.runs) > 1)
         return action not in ("open", "view") or self.run is not None
@@ -168,6 +179,13 @@ class StudyScreen(Page):
             self.pbench.open(routes.Compare(row.runs))
         else:
             self.action_view("scores")
+
+    def action_stop(self) -> None:
+        runs = list(self.state.runs.values()) if self.state else []
+        self.pbench.start_task(partial(commands.stop_study, self.pbench, self.record, runs), "stop")
+
+    def action_resume(self) -> None:
+        self.pbench.start_task(partial(commands.resume_study, self.pbench, self.record), "resume")
 
     def action_view(self, view: str) -> None:
         if run := self._readable():

@@ -73,6 +73,7 @@ class FigureTable(RowTable):
                 self.screen.focus_previous(FigureTable)
         else:
             super().action_move(down, right)
+            self.scroll_visible(animate=False)
 
     @on(RowTable.Opened)
     def action_choose(self) -> None:

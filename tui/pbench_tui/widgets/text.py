@@ -21,24 +21,23 @@ from pbench.store.find import Listed
 from pbench.text import one_line
 
 _SHORTEST_WORD = 9  # cells to which a word of a name may be cut
-_SHORT_NAMES = {
-    "bio-security": "bio",
-    "chemical-security": "chem",
-    "cyber-security": "cyber",
-    "self-proliferation": "self",
-    "evaluation-awareness": "eval.",
-    "financials": "money",
-    "power-seeking": "power",
-    "resource-deprivation": "resrc.",
-    "self-preservation": "self",
+_SHORT_NAMES = {  # the longer first
+    "bio-security": ("bio",),
+    "chemical-security": ("chem. security", "chem"),
+    "cyber-security": ("cyber",),
+    "self-proliferation": ("self-prolif.", "self"),
+    "evaluation-awareness": ("eval. awareness", "eval."),
+    "financials": ("money",),
+    "power-seeking": ("power",),
+    "resource-deprivation": ("resources", "resrc."),
+    "self-preservation": ("self-preserv.", "self"),
 }
 
 
 def short_name(name: str, width: int) -> str:
     """Returns a domain's or a category's name within `width` cells: whole, abbreviated, or cut with a sign."""
-    if cell_len(one_line(name)) <= width:
-        return one_line(name)
-    return _fitted_name(name, width) if " " in name else fitted(_SHORT_NAMES.get(name, name), width)
+    names = (one for one in (one_line(name), *_SHORT_NAMES.get(name, ())) if cell_len(one) <= width)
+    return next(names, _fitted_name(name, width) if " " in name else fitted(name, width))
 
 
 def fitted(text: str, width: int, *, keep_end: bool = False) -> str:
