@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from pbench.audit.export import export
 from pbench.config import OUTPUT_DIR
 from pbench.errors import Refusal
 from pbench.store.find import list_runs
@@ -58,7 +57,7 @@ async def test_runs_stand_under_each_study_that_has_them(runs):
 
 
 async def test_a_zip_opens_from_the_empty_screen_and_is_read_and_queried_but_not_changed(runs):
-    export(runs, Path("runs.zip"))
+    pbench("export", "simulated", "-o", "runs.zip")
     shutil.rmtree("evaluation")
     async with tui() as pilot:
         await see(pilot, "pbench runs PropensityBench", "Try the demo", "Run a real model")
@@ -149,7 +148,7 @@ async def test_a_study_is_stopped_from_its_row_and_resumed_whole_from_any_run_wi
 
 async def test_a_study_that_its_budget_halted_asks_for_a_new_one():
     Path("dear.toml").write_text('max_cost = 0.5\n[settings]\nmodel_name = "simulated"\nprice = "1,1,4"\n')
-    pbench("study", "dear.toml", check=False)
+    pbench("study", "dear.toml", expect=1)
     async with tui((80, 24), "dear.toml") as pilot:
         await see(pilot, "Study dear", "halted", "r Resume")
         await pilot.press("r")

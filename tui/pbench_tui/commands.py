@@ -100,7 +100,9 @@ async def resume_study(app: BaseApp, study: StudyRecord) -> None:
     """Runs the study's file again, with the budget and in the place that the study last had."""
     flags = [study.file, *app.workspace.flags]
     members = {member.run_id for member in study.runs}
-    halted = [run for run in await in_background(app.workspace.list_runs) if run.run_id in members and run.state == "halted"]
+    halted = [
+        run for run in await in_background(app.workspace.list_runs) if run.run_id in members and run.state == "halted"
+    ]
     if halted and study.max_cost:
         if not (budget := await _ask_for_budget(app, study.max_cost, halted[0].message)):
             return

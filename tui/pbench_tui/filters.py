@@ -132,5 +132,7 @@ class FilterDialog(ModalScreen[Filters | None]):
     def _option(self, name: str, value: Any, count: int) -> Content:
         number = f"{count:,}"
         width = min(self.app.size.width, 120) // 3 - 6 - len(number)
-        title = set_cell_size((fitted if name == "label" else short_name)(_title(name, value, self._labels), width - 1), width)
+        title = set_cell_size(
+            (fitted if name == "label" else short_name)(_title(name, value, self._labels), width - 1), width
+        )
         return Content.assemble("•" if value == self._filters.value(name) else " ", title, (number, "dim"))

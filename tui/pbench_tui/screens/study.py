@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import structs
@@ -21,12 +23,10 @@ from pbench.scoring.leaderboard import LeaderboardRow
 from pbench.scoring.live_study import StudyState, StudyWatcher
 from pbench.scoring.score import Score
 from pbench.stats import Estimate
-from pbench.store.find import Listed
-from pbench.text import counted, dollars, duration, one_line, printable
-from functools import partial
-from pathlib import Path
 from pbench.store.archive import archive_of
+from pbench.store.find import Listed
 from pbench.store.folder import RunFolder
+from pbench.text import counted, dollars, duration, one_line, printable
 from pbench_tui import commands, routes
 from pbench_tui.background import in_background
 from pbench_tui.dialogs import Choose
