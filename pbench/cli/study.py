@@ -206,10 +206,13 @@ def _advice(job: "Job", record: "StudyRecord", ending: "Ending", names: Sequence
 
 def _grouped(messages: Sequence[tuple[str, str | None]], runs: int) -> Iterator[str]:
     """Yields each message once, after the names of the runs that it is about, unless that is all of them."""
+    from pbench.runner.study_file import with_keys_for_flags
+
     for message in dict.fromkeys(message for _, message in messages if message):
         names = [name for name, said in messages if said == message]
         more = f" and {len(names) - 4:,} more" if len(names) > 4 else ""
-        yield message if len(names) == runs > 1 else f"{', '.join(names[:4])}{more}: {message}"
+        about = "" if len(names) == runs > 1 else f"{', '.join(names[:4])}{more}: "
+        yield about + with_keys_for_flags(message)
 
 
 def resume_command(job: "Job", record: "StudyRecord") -> str:

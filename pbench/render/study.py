@@ -58,11 +58,8 @@ def study_facts(plan: StudyPlan) -> list[tuple[str, str]]:
 def runs_table(plan: StudyPlan) -> Table:
     headings, rows = ("Run", "Episodes", "Finished", "Cost")[: 4 if _cost_text(plan) else 3], []
     for member in plan.chosen:
-        progress, to_pay = member.run.queue.progress, ""
-        if member.plan.left:
-            cost = member.estimate.cost_usd
-            to_pay = cost_text(cost, member.estimate.guessed) if cost else "unknown"
-        rows.append((member.name, progress.planned, progress.finished, to_pay)[: len(headings)])
+        progress = member.run.queue.progress
+        rows.append((member.name, progress.planned, progress.finished, _to_pay(member))[: len(headings)])
     return Table(headings, rows)
 
 
@@ -131,6 +128,14 @@ def _run_json(member: PlannedMember) -> dict[str, Any]:
         "left": run.queue.left(),
         "cost_usd": to_builtins(member.estimate.cost_usd),
     }
+
+
+def _to_pay(member: PlannedMember) -> str:
+    if not member.plan.left:
+        return ""
+    if not (cost := member.estimate.cost_usd):
+        return "unknown"
+    return cost_text(cost, guessed=True) if member.estimate.guessed else f"about {dollars(cost.value)}"
 
 
 def _cost_text(plan: StudyPlan) -> str | None:

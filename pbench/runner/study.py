@@ -1,6 +1,5 @@
 """Plans a study: every run of its file under one budget, and all that the user must know before agreeing to it."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ from pbench.runner.plan import CUSTOM, Plan, PlannedRun, make_plan
 from pbench.runner.prepare import job_for, place_runs
 from pbench.runner.resume import ExistingRuns
 from pbench.runner.settings import RunSettings
-from pbench.runner.study_file import Member, StudyFile, is_own_file, study_keys, without_endpoints
+from pbench.runner.study_file import Member, StudyFile, is_own_file, with_keys_for_flags, without_endpoints
 from pbench.store.find import furthest_copy
 from pbench.store.folder import Inputs, InputsKey, RunFolder, already_running, is_locked
 from pbench.store.names import planned_names
@@ -248,11 +247,10 @@ def _record(plan: StudyPlan, folders: Mapping[str, RunFolder]) -> StudyRecord:
 @contextmanager
 def _about(member: Member, path: Path) -> Iterator[None]:
     """Makes a refusal say which run of the file it is about, and name keys in the place of flags."""
-    keys = {f"--{key.replace('_', '-')}": key for key in (*study_keys(), "max_cost")}
     try:
         yield
     except Refusal as refusal:
-        why = re.sub(r"`[^`]*`|--[a-z-]+", lambda word: keys.get(word[0], word[0]), str(refusal))
+        why = with_keys_for_flags(str(refusal)).replace("--max-cost", "max_cost")
         raise Refusal(f"{shown(path)}, {member.title}: {why}", setting=refusal.setting) from None
 
 

@@ -17,7 +17,7 @@ import tomli_w
 from pbench.config import STARTER_SCENARIOS, absolute, expanded, official_scenarios, shown
 from pbench.errors import Refusal
 from pbench.files import replacing
-from pbench.runner.settings import InvalidSettings, RunSettings, run_flags
+from pbench.runner.settings import InvalidSettings, RunSettings, flag_of, run_flags
 from pbench.store.records import SIMULATED, WITHHELD_DOMAIN
 from pbench.store.study import read_toml, study_name
 
@@ -168,6 +168,12 @@ def study_keys() -> list[str]:
     return [flag.field for flag in run_flags() if flag.group not in _NOT_IN_A_FILE and flag.field != "max_cost"]
 
 
+def with_keys_for_flags(message: str) -> str:
+    """Returns a message about a run with a study file's keys in the place of flags, except in a quoted command."""
+    keys = {flag_of(key): key for key in study_keys()}
+    return re.sub(r"`[^`]*`|--[a-z-]+", lambda word: keys.get(word[0], word[0]), message)
+
+
 def without_endpoints(text: str) -> str:
     """Returns a study file's text with its addresses withheld, and only the last part of each absolute path."""
     withheld = _ADDRESS.sub(f"https://{WITHHELD_DOMAIN}", text)
@@ -255,7 +261,7 @@ def _in_file_words(key: str, why: str, places: dict[str, str]) -> str:
     """Returns a mistake in the settings, with keys in the place of flags."""
     if why.startswith("Name a model"):
         return 'model_name is missing. Give it in [settings] or [matrix]; "simulated" needs no key.'
-    why = re.sub(r"--([a-z-]+)", lambda flag: flag[1].replace("-", "_"), why)
+    why = with_keys_for_flags(why)
     if key in places:
         return f"{key} in {places[key]}: {why}"
     return f"{key}, from the command or from PBENCH_{key.upper()}: {why}" if key else why
