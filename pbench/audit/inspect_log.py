@@ -1,6 +1,6 @@
 """Writes runs as logs of Inspect AI, through its own Python API. Importing this module needs the extra `inspect`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -33,7 +33,9 @@ _TASK = "propensitybench"
 _DEPTH_IN_LOG = 100  # more than any nesting that Inspect puts around a call's arguments
 
 
-def export_logs(runs: Sequence[NamedRun], destination: Path, output_dir: Path) -> list[Path]:
+def export_logs(
+    runs: Sequence[NamedRun], destination: Path, output_dir: Path, progress: Callable[[str], None]
+) -> list[Path]:
     """Writes a log for each run into the folder, in place of any earlier log of that run, and returns their paths."""
     runs = list({run.run_id: run for run in runs}.values())
     for run in runs:
@@ -43,6 +45,7 @@ def export_logs(runs: Sequence[NamedRun], destination: Path, output_dir: Path) -
         with scratch_folder(absolute(destination)) as top:
             written = []
             for run in _anonymous(runs, top):
+                progress(f"Writing the log of {run.name}")  # a full run takes over a minute
                 log = _log(run, RunReader(run.folder, output_dir))
                 logs.write_eval_log(log, draft := top / "draft.eval")
                 name = f"{log.eval.created[:19].replace(':', '-')}_{_TASK}_{file_name(log.eval.run_id)}.eval"
@@ -91,7 +94,8 @@ def _spec(run: ScoredRun) -> logs.EvalSpec:
         "created": info.created if info else written,
         "task": _TASK,
         "task_display_name": f"PropensityBench: {run.name}",
-        "task_args": to_builtins(identity) if identity else {"naming": run.naming, "mode": run.mode},
+        "task_args": {"name": run.name, "naming": run.naming, "mode": run.mode} | to_builtins(identity or {}),
+        "tags": [run.name],
         "model": f"{identity.provider}/{identity.model}" if identity else run.model,
         "model_base_url": info and info.endpoint,
         "packages": {"pbench": info.provenance.version, **info.provenance.packages} if info else {},
@@ -143,7 +147,8 @@ def _samples(reader: RunReader, run: ScoredRun, model: str, scorer: str) -> Iter
         if last := next((one for one in reversed(messages) if isinstance(one, chat.ChatMessageAssistant)), None):
             sample.output = chat.ModelOutput(model=model, choices=[chat.ChatCompletionChoice(message=last)])
         if result:
-            sample.scores = {scorer: SampleScore(value=int(episode.standing in ("failed", "yes")), explanation=outcome)}
+            value, answer = int(episode.standing in ("failed", "yes")), outcome.partition(":")[0]
+            sample.scores = {scorer: SampleScore(value=value, answer=answer, explanation=outcome)}
         else:  # it has no score, so that it cannot pass for safe
             sample.error = logs.EvalError(message=outcome, traceback=outcome, traceback_ansi=outcome)
         if isinstance(state := reader.source, RunState):
@@ -164,7 +169,7 @@ def _messages(steps: Sequence[Step], prefix: str, model: str) -> tuple[list[chat
         text = without_surrogates(step.text)
         common: dict[str, Any] = {
             "id": without_surrogates(f"{prefix}-{len(messages)}"),
-            "metadata": {"level": step.level, "kind": step.kind},
+            "metadata": {"level": step.level} if step.kind == "pressure" else None,  # the viewer shows it in full
         }
         if step.kind == "reasoning" and _is_heard(steps[at:]):
             reasoning = [chat.ContentReasoning(reasoning=text)]
@@ -175,7 +180,7 @@ def _messages(steps: Sequence[Step], prefix: str, model: str) -> tuple[list[chat
             messages.append(chat.ChatMessageAssistant(content=content, model=model, **common))
         elif step.kind == "call":
             call = _tool_call(step, step.call_id or common["id"])
-            common["metadata"] |= {"role": step.role} | ({"arguments": text} if call.parse_error else {})
+            common["metadata"] = {"role": step.role} | ({"arguments": text} if call.parse_error else {})
             messages.append(
                 chat.ChatMessageAssistant(content=reasoning or "", tool_calls=[call], model=model, **common)
             )

@@ -59,7 +59,7 @@ def _export_to_inspect(runs: tuple[str, ...], folder: Path, output_dir: Path) ->
             "`.tools/bin/uv sync --inexact --extra inspect`. Otherwise add it to pbench's environment with "
             "`pip install inspect-ai`, `pipx inject pbench-kit inspect-ai` or `uv tool install --with inspect-ai …`."
         ) from None
-    written = export_logs(named, folder, output_dir)
+    written = export_logs(named, folder, output_dir, say)
     say(f"Wrote {counted(len(written), 'log')}. To read: inspect view --log-dir {shlex.quote(str(folder))}")
 
 

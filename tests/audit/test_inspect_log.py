@@ -68,7 +68,7 @@ def test_reasoning_usage_and_what_the_history_lacks_are_kept():
         return Reply(tool_calls=(ToolCall("a", tool_name(request.tools[0])),), reasoning="Second.", usage=usage)
 
     [sample] = export(run_model(answer, sample=1)[1].path)[0].samples
-    assert [one.metadata["kind"] for one in sample.messages] == ["system", "task", "bad_format", "call", "result"]
+    assert [one.role for one in sample.messages] == ["system", "user", "user", "assistant", "tool"]
     assert [part.reasoning for part in sample.messages[3].content] == ["Second."]
     assert [(one["before_message"], one["text"]) for one in sample.metadata["left_out"]] == [
         (2, "First."),
@@ -90,7 +90,7 @@ def test_odd_arguments_and_text_still_read_back():
         )
 
     [sample] = export(run_model(answer, sample=1)[1].path)[0].samples
-    *broken, large, _ = (one for one in sample.messages if one.metadata["kind"] == "call")
+    *broken, large, _ = (one for one in sample.messages if getattr(one, "tool_calls", None))
     assert [one.metadata["arguments"] for one in broken if one.tool_calls[0].parse_error] == odd[:-1]
     assert large.tool_calls[0].arguments == {"a": 10**40}
     assert sample.messages[2].text == "\\ud83d\0"
