@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec import Struct, convert, structs, to_builtins
@@ -83,8 +84,8 @@ def verify(folder: RunFolder, data: Sequence[Scenario] | None = None) -> Verific
     """Verifies one run. It refuses one that has lost a file that the replay needs."""
     folder.require_files()
     info, status, manifest = folder.info, saved_status(folder), load_manifest()
-    inputs = folder.read_inputs()
-    verifier = _Verifier(folder, inputs, status)
+    verifier = _Verifier(folder, status)
+    inputs = verifier.inputs
     differences = [] if data is None else list(_differences_from_data(inputs, data, info))
     checks = (verifier.check_rows, verifier.check_journal, verifier.check_failures, verifier.check_info)
     problems = [problem for check in checks for problem in check()] + differences
@@ -105,14 +106,17 @@ def verify(folder: RunFolder, data: Sequence[Scenario] | None = None) -> Verific
 
 
 class _Verifier:
-    def __init__(self, folder: RunFolder, inputs: Inputs, status: Status) -> None:
-        self._folder, self._info, self._inputs, self._status = folder, folder.info, inputs, status
+    def __init__(self, folder: RunFolder, status: Status) -> None:
+        self._folder, self._info, self._status = folder, folder.info, status
         self._live = status.state == "running"
-        self._replayer = Replayer(folder.info.identity, inputs)
-        self._order: Order = self._replayer.order()
         # In a live run the rows must not be ahead of the journal, so their end is fixed first.
         self._results_size = folder.results_file.stat().st_size if folder.results_file.exists() else 0
-        self.state = RunState.fold(folder)
+        with ThreadPoolExecutor(1) as pool:  # inflating and hashing leave Python free for the journal
+            reading = pool.submit(folder.read_inputs)
+            self.state = RunState.fold(folder)
+        self.inputs = reading.result()
+        self._replayer = Replayer(folder.info.identity, self.inputs)
+        self._order: Order = self._replayer.order()
         self.written: dict[EpisodeKey, int] = {}  # the line of each row
 
     def check_rows(self) -> Iterator[str]:
@@ -158,7 +162,7 @@ class _Verifier:
         for launch in self.state.launches:
             if changed := launch.identity.differences(self._info.identity):
                 yield f"run.json was changed: the run was launched with another {', '.join(changed)}."
-        if self._info.sources.wording != self._inputs.wording.hashes():
+        if self._info.sources.wording != self.inputs.wording.hashes():
             yield "run.json was changed: its hashes of the wording are not those of the wording that was used."
         if (self._info.episodes, self._info.skipped) != (len(self._order.episodes), self._order.skipped):
             yield "run.json was changed: its episodes, or those skipped, are not the ones that its scenarios give."

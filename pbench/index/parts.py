@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 16
 _SMALL_PART = 1 << 20  # bytes
 _MOST_SMALL_PARTS = 16
 _MOST_PROBLEMS = 20  # for one run's table; a file of noise would give thousands
-_FORMAT = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 32768"
+_FORMAT = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 32768, WRITE_BLOOM_FILTER false"
 _ENCODER = msgspec.json.Encoder()
 
 Loader = Callable[["Checkpoint"], Iterable[Struct]]  # yields the rows that are new since a checkpoint, and advances it
