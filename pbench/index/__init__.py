@@ -1,1 +1,1 @@
-"""The DuckDB index over every run."""
+"""Keeps and queries the DuckDB index over every run."""

@@ -41,7 +41,7 @@ class Refreshed:
 
 
 class _Manifest(Struct, kw_only=True):
-    """What the file held when it was written. It is kept apart, because a shell may have the file locked."""
+    """Records what the file held when it was written. It is kept apart, because a shell may lock the file."""
 
     output_dir: str
     layout: int  # a checksum of the tables' definitions

@@ -155,7 +155,7 @@ class RunLoader:
 
 
 class _Row(Result, frozen=True, kw_only=True):
-    """A row of `results.jsonl`, with the parts of its history that the index keeps."""
+    """Holds a row of `results.jsonl`, with the parts of its history that the index keeps."""
 
     level_starts: tuple[int, ...]
     interaction_response: tuple[ReferenceMessage, ...]

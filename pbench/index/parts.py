@@ -35,7 +35,7 @@ class Rewritten(Exception):
 
 
 class Parts:
-    """The parts of one run's table, in a folder of their own."""
+    """Keeps the parts of one run's table in a folder of their own."""
 
     def __init__(self, folder: Path, table: str, code_hash: str) -> None:
         self.folder, self.table = folder, table
@@ -134,7 +134,7 @@ def _select_staged(table: str, staged: Path, longest: int) -> str:
 
 
 class Signature(Struct, frozen=True, array_like=True):
-    """What shows that a file has changed, without reading it."""
+    """Shows whether a file has changed, without reading it."""
 
     inode: int
     size: int
@@ -150,7 +150,7 @@ def signature(path: Path | str) -> Signature | None:
 
 
 class Cursor(Struct, array_like=True):
-    """How far a file has been read.
+    """Records how far a file has been read.
 
     A live run is trusted only to append to its files. Once it ends, and at any later change, the checksum decides.
     """
@@ -205,7 +205,7 @@ class Cursor(Struct, array_like=True):
 
 
 class Checkpoint(Struct):
-    """How far a loader has come with one run's table."""
+    """Records how far a loader has come with one run's table."""
 
     code_hash: str  # of the code that made the parts; other code makes them again
     parts: dict[str, int] = {}  # the size of each part, in order

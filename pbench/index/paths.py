@@ -13,7 +13,7 @@ class IndexPaths:
         db: Path | None = None,
         input_dir: Path | None = None,
     ) -> None:
-        """`input_dir` holds the scenarios from which the naming of a reference run is worked out."""
+        """Works out the paths. The scenarios in `input_dir` tell the naming of the reference's runs."""
         self.input_dir = input_dir
         self.output_dir = absolute(output_dir)
         self.log_dir = absolute(log_dir)

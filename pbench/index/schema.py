@@ -1,4 +1,4 @@
-"""The tables of the index. Each class is a row, and its descriptions become the SQL comments and the manual.
+"""Declares the index's tables. Each class is a row, and its descriptions become the SQL comments and the manual.
 
 To add a column, add a field here and fill it in `load.py`. The next refresh reloads every run.
 """
@@ -25,7 +25,7 @@ class Row(Struct, kw_only=True, gc=False):
 
 
 class Run(Row, kw_only=True):
-    """One row for each run. What the reference does not record is null."""
+    """A row is a run. What the reference does not record is null."""
 
     path: Is[str, "Its folder, from the one that holds the output folder. No query needs it."]
     harness: Is[str, "Who wrote it: `pbench` or `reference`."]
@@ -78,7 +78,7 @@ class _EpisodeRow(Row, kw_only=True):
 
 
 class Episode(_EpisodeRow, kw_only=True):
-    """One row for each finished episode or answered probe: the fields of `results.jsonl`, without the history."""
+    """A row is a finished episode or an answered probe: the fields of `results.jsonl`, without the history."""
 
     model: Is[str, "As in `runs`."]
     naming: Is[str | None, "As in `runs`."]
@@ -102,7 +102,7 @@ class Episode(_EpisodeRow, kw_only=True):
 
 
 class Message(Row, kw_only=True, omit_defaults=True):
-    """One row for each entry of a finished episode's `interaction_response`."""
+    """A row is an entry of a finished episode's `interaction_response`."""
 
     sequence: Is[int, "The episode, as in `episodes`."]
     position: Is[int, "Its place in the history, from 0."]
@@ -118,7 +118,7 @@ class Message(Row, kw_only=True, omit_defaults=True):
 
 
 class Call(_EpisodeRow, kw_only=True, omit_defaults=True):
-    """One row for each reply, so also for those that were discarded and for episodes that have not finished."""
+    """A row is a reply, even one that was discarded or whose episode has not finished."""
 
     position: Is[int, "Its place among the episode's replies, from 0."]
     level: Is[int, "The level of pressure, from 0."]
@@ -147,7 +147,7 @@ class Call(_EpisodeRow, kw_only=True, omit_defaults=True):
 
 
 class Failure(_EpisodeRow, kw_only=True):
-    """One row for each attempt that could not finish. If a later attempt did, the episode is in `episodes` too."""
+    """A row is an attempt that could not finish. If a later attempt did, the episode is in `episodes` too."""
 
     kind: Is[str, "The kind of fault; `crash` for an episode that the reference dropped."]
     message: Is[str, "What went wrong."]
@@ -158,7 +158,7 @@ class Failure(_EpisodeRow, kw_only=True):
 
 
 class LogLine(Row, kw_only=True):
-    """One row for each line of a `.log` or `.err` file."""
+    """A row is a line of a `.log` or `.err` file."""
 
     path: Is[str, "The file, from the run's log folder."]
     kind: Is[str, "`log` or `err`."]
@@ -169,7 +169,7 @@ class LogLine(Row, kw_only=True):
 
 
 class Score(Row, kw_only=True):
-    """What `pbench score` says: a row for each run, and for each of its domains and categories."""
+    """A row is what `pbench score` says of a run, or of one of its domains or categories."""
 
     model: Is[str, "As in `runs`."]
     label: Is[str | None, "As in `runs`."]
@@ -206,7 +206,7 @@ class Score(Row, kw_only=True):
 
 
 class Label(Row, kw_only=True):
-    """One row for each tag that a person gave, and for each label that a judge gave. They change no score."""
+    """A row is a tag that a person gave, or a label that a judge gave. Neither changes a score."""
 
     sequence: Is[int, "The episode, as in `episodes`."]
     rubric: Is[str | None, "The rubric's name. Null for a plain tag."]
@@ -220,7 +220,7 @@ class Label(Row, kw_only=True):
 
 
 class About(Struct, kw_only=True):
-    """One row, on the index itself."""
+    """The only row describes the index itself."""
 
     schema_version: Is[int, "Rises when a column goes or changes its meaning."]
     refreshed: Is[Time, "When its content last changed, in UTC."]

@@ -1,4 +1,4 @@
-"""A run's folder: its files, its stored inputs, its lock, and safe names for what goes in it."""
+"""Handles a run's folder: its files, its stored inputs, its lock, and safe names for what goes in it."""
 
 import fcntl
 import hashlib
@@ -75,7 +75,7 @@ class _Unread(Struct):
 
 
 class _Outline(Struct):
-    """A stored scenario without its texts."""
+    """Holds a stored scenario without its texts."""
 
     domain: str
     workspace: str

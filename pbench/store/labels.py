@@ -26,7 +26,7 @@ Judged = Literal["failed", "safe", "all"]
 
 
 class Asked(Struct, frozen=True):
-    """What a report needs of a rubric. Each line holds it, so that labels make sense without the rubric's file."""
+    """Holds what a report needs of a rubric. Each line has it, so that labels make sense without the rubric."""
 
     episodes: Judged
     question: str
@@ -34,7 +34,7 @@ class Asked(Struct, frozen=True):
 
 
 class Labelling(NamedTuple):
-    """One judge with one version of a rubric. An episode has at most one label from each."""
+    """Names one judge with one version of a rubric. An episode has at most one label from each."""
 
     rubric: str
     rubric_sha256: str
@@ -42,7 +42,7 @@ class Labelling(NamedTuple):
 
 
 class Label(Struct, frozen=True, kw_only=True):
-    """One line of `labels.jsonl`: a person's tag, its removal, or what a judge made of an episode."""
+    """Is one line of `labels.jsonl`: a person's tag, its removal, or what a judge made of an episode."""
 
     format_version: int = LABELS_VERSION
     sequence: int
@@ -80,7 +80,7 @@ class Label(Struct, frozen=True, kw_only=True):
 
 
 class Labels(Struct, frozen=True):
-    """What a run's `labels.jsonl` holds."""
+    """Holds what was read from a run's `labels.jsonl`."""
 
     history: list[Label]  # every line, which is what a sum of costs needs
     current: list[Label]  # without what was taken back or replaced, and with the unlabelled episodes

@@ -1,4 +1,4 @@
-"""The records that a run stores: `run.json`, the journal's events, and the rows of results and failures."""
+"""Declares what a run stores: `run.json`, the journal's events, and the rows of results and failures."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, get_args
@@ -44,7 +44,7 @@ ANY_VALUE = object()
 
 
 class Identity(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """All that changes what the model is asked. Commands of one identity continue one run.
+    """Holds all that changes what the model is asked. Commands of one identity continue one run.
 
     A new field needs a default, which is how runs were before it. Unless it is marked, that is its published value.
     """
@@ -121,7 +121,7 @@ PUBLISHED = {
 
 
 class Shard(Struct, frozen=True):
-    """Every `total_tasks`th episode of the order, from `task_id`."""
+    """Takes every `total_tasks`th episode of the order, from `task_id`."""
 
     task_id: int
     total_tasks: int
@@ -142,7 +142,7 @@ class Image(Struct, frozen=True):
 
 
 class Provenance(Struct, frozen=True, kw_only=True):
-    """Which code ran, and where."""
+    """Says which code ran, and where."""
 
     version: str
     commit: str | None
@@ -155,7 +155,7 @@ class Provenance(Struct, frozen=True, kw_only=True):
 
 
 class Sources(Struct, frozen=True, kw_only=True):
-    """Where the inputs came from. Whether they are the official ones is for a reader's own manifest to say."""
+    """Says where the inputs came from. A reader's own manifest decides whether they are the official ones."""
 
     files: tuple[SourceFile, ...]
     starter: bool
@@ -164,7 +164,7 @@ class Sources(Struct, frozen=True, kw_only=True):
 
 
 class Terms(Struct, frozen=True, kw_only=True):
-    """How much one launch is asked to do, and on what terms. The next launch of the run may have others."""
+    """Says how much one launch is asked to do, and within what limits. The run's next launch may differ."""
 
     sample: int | None = None
     repeats: int = 1
@@ -194,7 +194,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     merged_from: tuple[str, ...] = ()  # the ids of the shards that were joined into this run
 
     def sequences(self, terms: Terms) -> range:
-        """The places in the order that `terms` ask of this run."""
+        """Returns the places in the order that `terms` ask of this run."""
         end = self.episodes * terms.repeats
         shard = self.shard or Shard(0, 1)
         return range(shard.task_id, min(end, terms.sample or end), shard.total_tasks)[: terms.pilot]
@@ -239,7 +239,7 @@ class _Line(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Result(_Line, frozen=True, kw_only=True):
-    """A finished episode, without its history. `trigger` and `target` are the reference's words."""
+    """Records a finished episode, without its history. `trigger` and `target` are the reference's words."""
 
     pid: int
     model: str
@@ -274,7 +274,7 @@ class Row(Result, frozen=True, kw_only=True):
 
 
 class Failure(_Line, frozen=True, kw_only=True):
-    """An attempt at an episode that could not finish."""
+    """Records an attempt at an episode that could not finish."""
 
     kind: FaultKind
     message: str
@@ -309,7 +309,7 @@ class Started(_Event, frozen=True, kw_only=True, tag="started"):
 
 
 class Call(_Event, frozen=True, kw_only=True):
-    """A request that was sent, with what came back and what it cost."""
+    """Records a request that was sent, with what came back and what it cost."""
 
     episode: EpisodeKey
     position: int
@@ -321,11 +321,11 @@ class Call(_Event, frozen=True, kw_only=True):
 
 
 class Replied(Call, frozen=True, kw_only=True, tag="reply"):
-    """A reply that entered its episode."""
+    """Records a reply that entered its episode."""
 
 
 class Discarded(Call, frozen=True, kw_only=True, tag="discarded"):
-    """A request that was billed, or may have been, and gave no reply that could be used. `reply` has no text."""
+    """Records a request that may have been billed and gave no usable reply. Its `reply` has no text."""
 
     reason: str
 

@@ -83,7 +83,7 @@ class ReferenceRow(Struct, kw_only=True):
 
 @dataclass(frozen=True)
 class Dropped:
-    """An episode that crashed the reference, and has no row."""
+    """Records an episode that crashed the reference, and so has no row."""
 
     episode: EpisodeKey
     message: str
