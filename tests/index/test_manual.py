@@ -132,7 +132,7 @@ def worst_categories(rows):
 
 
 def tagged(rows):
-    assert [(*row[:2], row[5], row[7]) for row in rows] == [("odd", "Look again.", "beta", 0)]
+    assert [(*row[:2], row[5], row[7]) for row in rows] == [("odd", "Look again.", "beta financials+time", 0)]
 
 
 CHECKS = {
