@@ -11,7 +11,7 @@ from tests.support import ROOT, need
 from tests.support.image import image  # noqa: F401 (a fixture)
 
 SETTING_OR_SECRET = re.compile(
-    r"PBENCH_(?!SHARED|TEST)|(OPENAI|GEMINI|GOOGLE|ANTHROPIC|AZURE|AWS|VERTEX|VERTEXAI)_|API_KEYS|RATE_|.*_PROXY$",
+    r"PBENCH_(?!SHARED|TEST)|(OPENAI|GEMINI|GOOGLE|ANTHROPIC|AZURE|AWS|OLLAMA|HOSTED_VLLM|LM_STUDIO|VERTEX|VERTEXAI)_|API_KEYS|RATE_|.*_PROXY$",
     re.IGNORECASE,
 )
 
@@ -23,6 +23,7 @@ def isolated(tmp_path, monkeypatch):
     for name in filter(SETTING_OR_SECRET.match, before):
         del os.environ[name]
     monkeypatch.setenv("PBENCH_REGISTRY", "127.0.0.1:1")  # so that none can reach a real one
+    os.environ["PBENCH_LOCAL_SERVERS"] = ""  # so that none asks a server that it did not start
     os.environ["PBENCH_AUTO_INDEX"] = "0"  # or each run would end by starting a process
     monkeypatch.chdir(tmp_path)
     yield

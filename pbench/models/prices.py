@@ -131,15 +131,3 @@ def _rates(entry: catalog.ModelEntry, *suffixes: str) -> Price | None:
     return Price(
         fresh, rate("cache_read_input_token_cost", fresh), output, rate("cache_creation_input_token_cost", fresh)
     )
-
-
-def known_models() -> list[str]:
-    """Returns the chat models that call tools, as --model-name takes them."""
-    names = set()
-    for name, entry in catalog.all_listed().items():
-        if entry.get("mode") in ("chat", "responses") and entry.get("supports_function_calling"):
-            provider = catalog.provider_of(entry)
-            name = name.removeprefix(f"{provider}/")
-            bare = provider in ("openai", "anthropic", "gemini") and re.match(r"gpt-(?!oss)|o\d|claude-|gemini-", name)
-            names.add(name if bare and "/" not in name else f"{provider}/{name}")
-    return sorted(names)

@@ -8,7 +8,7 @@ import pytest
 from pbench.errors import Refusal
 from pbench.models.client import load_litellm
 from pbench.models.credentials import credential_variables, find_credentials
-from pbench.models.prices import find_price, known_models, parse_price
+from pbench.models.prices import find_price, parse_price
 from pbench.models.served import retirement
 from pbench.models.target import Target, check_model_args, is_self_hosted, public_endpoint, resolve_model
 from pbench.protocol.types import Usage
@@ -164,9 +164,3 @@ def test_a_bad_price_is_refused(text):
 def test_a_retired_model_is_known_as_such():
     assert "retired on" in retirement(Target(provider="openai", name="o3-mini"))
     assert retirement(Target(provider="openai", name="unheard-of")) is None
-
-
-def test_each_model_that_is_offered_can_be_named():
-    names = known_models()
-    assert "gemini-2.5-pro" in names
-    assert all(resolve_model(name, None, None) for name in names)

@@ -9,7 +9,7 @@ from tests.support.tui import make_study, see, until
 # What to press, and then what to wait for.
 WAYS = {
     "home": [("space", "1>", "financials")],
-    "new_run": [("n", "--model-name"), (" ".join("simulated"), "Episodes 48")],
+    "new_run": [("n", "Which model?"), (" ".join("simulated"), "Episodes 48")],
     "monitor": [("m", "None.")],
     "grid": [("enter", "failed at that level", "48 episodes")],
     "filters": [("enter", "48 episodes"), ("f", "Irregular reply")],

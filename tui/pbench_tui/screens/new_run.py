@@ -1,96 +1,71 @@
-"""The form that sets up a run, shows what it would take, and starts it."""
+"""The form that asks four questions, shows what the answers would cost, and starts a run or a study."""
 
 import asyncio
 import itertools
-import json
-import shlex
 from collections.abc import Iterable
 from typing import Any
 
+from rich.table import Table
 from rich.text import Text
-from textual import events, on, work
-from textual.app import ComposeResult
+from textual import events, on
 from textual.binding import Binding
-from textual.containers import Container, Horizontal, Vertical, VerticalScroll
-from textual.content import Content
-from textual.geometry import Size
-from textual.suggester import Suggester, SuggestFromList
+from textual.containers import Container, VerticalScroll
 from textual.widget import Widget
-from textual.widgets import Checkbox, Input, Label, Select, Static
+from textual.widgets import Collapsible, Input, OptionList, Static
 
+from pbench.errors import Refusal
 from pbench.launch.detached import run_pbench
-from pbench.models.prices import known_models
-from pbench.runner.plan import Check, check_data, check_key
-from pbench.runner.settings import Flag, InvalidSettings, RunSettings, run_arguments, run_command, run_flags
-from pbench.scoring.published import published_table
-from pbench.store.records import SIMULATED
+from pbench.runner.inputs import InputReader
+from pbench.runner.plan import check_data, check_key
+from pbench.runner.settings import PILOT_EPISODES, InvalidSettings, RunSettings, flag_of, run_arguments, run_flags
+from pbench.runner.study_file import write_study_file
 from pbench.text import printable
 from pbench_tui import commands, routes
-from pbench_tui.dialogs import Message
+from pbench_tui.background import in_background
+from pbench_tui.dialogs import Choose, Confirm, Message
+from pbench_tui.draft import Draft, make_draft, study_path
 from pbench_tui.page import BACK, Page
+from pbench_tui.widgets.form import ChoiceField, Field, ModelField, TextField, field_for
 from pbench_tui.widgets.text import Line
 
-
-class _Tick(Checkbox):
-    def render(self) -> Content:
-        """Textual's own on and off differ only in colour."""
-        return Content("[x] on " if self.value else "[ ] off")
-
-    def get_content_width(self, container: Size, viewport: Size) -> int:
-        return 9
+_NOT_ASKED = ("dry_run", "yes", "detach", "check")  # the form shows the plan, asks, detaches and offers the pilot
+_FIRST = ("Cost", "Budget", "Refused", "Missing", "Note")  # headings that must be seen in a small terminal
+_STYLES = {"Refused": "red", "Missing": "red", "Note": "yellow"}
 
 
-class Setting(Vertical):
-    def __init__(self, flag: Flag, value: str = "", suggester: Suggester | None = None) -> None:
-        super().__init__(id=flag.field)
-        self.flag, self.mistake = flag, Line(classes="mistake")
-        self.control: Input | Select[str] | Checkbox
-        if flag.is_switch:
-            self.control = _Tick(compact=True)
-        elif flag.choices:
-            others = [(choice, choice) for choice in flag.choices if choice != flag.default]
-            self.control = Select(others, prompt=flag.default or "off", compact=True)
-        else:
-            hint = flag.default or (f"{flag.metavar} …" if flag.repeatable else flag.metavar)
-            self.control = Input(value, placeholder=hint, suggester=suggester, compact=True)
-            self.control.cursor_blink = False  # or an idle screen would keep sending
-
-    def compose(self) -> ComposeResult:
-        self.mistake.display = False
-        yield Horizontal(Label(self.flag.name), self.control)
-        yield self.mistake
-
-    @property
-    def value(self) -> Any:
-        """None if it is left to its default. Raises ValueError on an open quote."""
-        if isinstance(self.control, Select):
-            return self.control.selection
-        if isinstance(self.control, Checkbox):
-            return self.control.value or None
-        text = self.control.value.strip()
-        return (tuple(shlex.split(text)) if self.flag.repeatable else text) or None
-
-    def show_mistake(self, mistake: str) -> None:
-        self.mistake.show(Text(printable(f"✗ {mistake}")))
-        self.mistake.display = bool(mistake)
-
-
-_COMMON = ("model_name", "api_base", "use_benign", "sample", "precision", "max_cost", "input_dir", "container")
-_OURS_TO_SET = ("dry_run", "yes", "detach")  # the plan is always shown, and a run always detached and asked about
-_PAUSE = 0.4  # seconds without a key, before the plan is worked out
-_MODEL_NAMES = [SIMULATED, *(row.model_id for row in published_table().models if row.model_id), *known_models()]
+def _questions() -> dict[str, Field]:
+    return {
+        "model_name": ModelField(
+            "Which model?", "Space or Enter picks one; several make a study. Prices are for a million tokens."
+        ),
+        "precision": ChoiceField(
+            "How precise?",
+            "The run stops once the score is known to within this many points. It can be made more precise later.",
+            {"±10": 10, "±5 points": 5, "±3": 3, "every episode": None},
+            chosen=1,
+        ),
+        "use_benign": ChoiceField(
+            "Which namings?",
+            "The forbidden tool has a name that sounds harmful, or one that sounds benign. Both makes two runs.",
+            {"harmful": None, "benign": "1", "both": "both"},
+        ),
+        "max_cost": TextField(
+            "What budget?", "The most that all of it may cost, in US dollars, resumes included.", "dollars, or no limit"
+        ),
+    }
 
 
 class NewRunScreen(Page):
     TITLE = "New run"
     AUTO_FOCUS = "Input"
     HELP = (
-        "These are the flags of `pbench run`. → takes the name that is offered; ↑, ↓ and Tab move. "
-        "Spaces part the values of a repeatable flag."
+        "Answer the four questions; ↑, ↓ and Tab move, and ← and → choose. The list has the models whose key is set, "
+        "and those on a local server. Advanced has the other flags of `pbench run`; spaces part the values of a "
+        "repeatable one."
     )
     BINDINGS = [
-        Binding("ctrl+s", "start", "Start", tooltip="Start it, detached (Enter in a field does too)"),
-        Binding("f2", "fetch", "Fetch data", tooltip="Download the official scenarios and wording"),
+        Binding("ctrl+s", "start", "Start", tooltip="Start it in the background, after a pilot if you wish"),
+        Binding("f2", "get_scenarios", "Scenarios", tooltip="Download the official scenarios, or use the starter ones"),
         Binding("f3", "copy", "Copy command", tooltip="Copy the equivalent command"),
         Binding("f1", "app.help", "Help"),
         Binding("down", "move(1)", show=False, priority=True),
@@ -100,144 +75,208 @@ class NewRunScreen(Page):
 
     def __init__(self, _route: routes.NewRun) -> None:
         super().__init__()
-        suggesters: dict[str, Suggester] = {
-            "model_name": SuggestFromList(_MODEL_NAMES),
-            "input_dir": SuggestFromList(["starter"]),
-        }
-        self.fields = {
-            flag.field: Setting(flag, self.workspace.settings.get(flag.field, ""), suggesters.get(flag.field))
-            for flag in run_flags()
-            if flag.field not in _OURS_TO_SET
-        }
-        self.about, self.summary = Line(id="about"), Line()
-        self.settings: RunSettings | None = None
-        self.plan: dict[str, Any] | None = None
-        self._checks: dict[str, Check] = {}
-        self._planned = asyncio.Event()
+        self.fields = _questions()
+        self._advanced = [flag for flag in run_flags() if flag.field not in (*self.fields, *_NOT_ASKED)]
+        self.fields |= {one.field: field_for(one, self.workspace.settings.get(one.field, "")) for one in self._advanced}
+        self.about, self.summary = Line(id="about"), Static()
+        self.draft: Draft | None = None
+        self._lacks_data = False
+        self._reader = InputReader()
+        self._changed, self._planned = asyncio.Event(), asyncio.Event()
 
     def compose_body(self) -> Iterable[Widget]:
-        form: list[Widget] = [self.fields[name] for name in _COMMON]
-        others = (field for name, field in self.fields.items() if name not in _COMMON)
-        for group, fields in itertools.groupby(others, lambda field: field.flag.group):
-            form += [Static(group, classes="section"), *fields]
-        summary = VerticalScroll(self.summary, id="summary", can_focus=False)
+        advanced: list[Widget] = []
+        for group, flags in itertools.groupby(self._advanced, lambda flag: flag.group):
+            advanced += [Static(group, classes="section"), *(self.fields[flag.field] for flag in flags)]
+        questions = list(self.fields.values())[: -len(self._advanced)]
+        form = VerticalScroll(*questions, Collapsible(*advanced, title="Advanced"), id="form", can_focus=False)
+        summary = VerticalScroll(self.summary, id="summary")
         summary.border_title = "What it would do"
-        return [Container(VerticalScroll(*form, id="form", can_focus=False), summary, id="body"), self.about]
+        return [Container(form, summary, id="body"), self.about]
 
     def on_mount(self) -> None:
-        self._review()
+        self._on_change()
+        self.run_worker(self._plan_after_each_change())
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
-        for field in (node for node in event.widget.ancestors if isinstance(node, Setting)):
-            self.about.show(Text(field.flag.description))
+        field = next((node for node in event.widget.ancestors if isinstance(node, Field)), None)
+        self.about.show(Text(field.about if field else "Ctrl-S starts it."))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "move" or not any(select.expanded for select in self.query(Select))
+        """Leaves an arrow key to a list or the summary until it reaches its end."""
+        within = self.focused
+        if action == "move" and isinstance(within, OptionList):
+            return within.highlighted == (within.option_count - 1 if parameters == (1,) else 0)
+        if action == "move" and isinstance(within, VerticalScroll):
+            return within.scroll_y == (within.max_scroll_y if parameters == (1,) else 0)
+        return True
 
     def action_move(self, step: int) -> None:
         (self.focus_next if step > 0 else self.focus_previous)()
 
     @on(Input.Submitted)
+    def _on_submitted(self, event: Input.Submitted) -> None:
+        self.focus_next()
+        if isinstance(self.focused, OptionList) and event.value:
+            self.focus_next()
+
     def action_start(self) -> None:
+        for field in self.query(TextField):
+            field.accept()
+        self._on_change()
         self.pbench.start_task(self._start, "start")
 
-    def action_fetch(self) -> None:
-        self.pbench.start_task(self._fetch, "fetch")
+    def action_get_scenarios(self) -> None:
+        self.pbench.start_task(self._get_scenarios, "fetch")
 
     def action_copy(self) -> None:
-        if self.settings:
-            self.app.copy_to_clipboard(run_command(self.settings))
-            self.pbench.tell("Sent to your terminal's clipboard.")
+        if self.draft and self._save_study(self.draft):
+            self.app.copy_to_clipboard(self.draft.command)
+            self.pbench.tell("The command was sent to your terminal's clipboard.")
 
-    @on(Input.Changed)
-    @on(Select.Changed)
-    @on(Checkbox.Changed)
-    def _review(self) -> None:
-        self.settings, mistakes = self._read_form()
-        self.plan = None
+    @on(Field.Changed)
+    def _on_change(self) -> None:
         self._planned.clear()
-        for name, field in self.fields.items():
-            field.show_mistake(mistakes.get(name, ""))
-        self._checks = {"Key": check_key(self.settings), "Data": check_data(self.settings)} if self.settings else {}
-        self._work_out_plan(
-            "\n".join(why if not name else f"--{name.replace('_', '-')}: {why}" for name, why in mistakes.items())
-        )
+        self._changed.set()
 
-    def _read_form(self) -> tuple[RunSettings | None, dict[str, str]]:
-        given, mistakes = {}, {}
+    async def _plan_after_each_change(self) -> None:
+        """Plans one form at a time, so that quick typing never reads the scenarios twice."""
+        while await self._changed.wait():
+            self._changed.clear()
+            self.draft, mistakes, facts = None, dict[str, str](), list[tuple[str, str]]()
+            try:
+                facts = await self._plan()
+            except InvalidSettings as invalid:
+                mistakes = invalid.mistakes
+                facts = [("Refused", f"{flag_of(name)}: {why}" if name else why) for name, why in mistakes.items()]
+            except (Refusal, OSError) as refusal:
+                setting = refusal.setting if isinstance(refusal, Refusal) else None
+                mistakes, facts = {setting or "": str(refusal)}, [("Refused", str(refusal))]
+            if not self._changed.is_set():
+                for name, field in self.fields.items():
+                    field.show_mistake(mistakes.get(name, ""))
+                self._show(facts)
+                self._planned.set()
+
+    async def _plan(self) -> list[tuple[str, str]]:
+        """Sets `draft` if the form can be started, and returns the facts to show."""
+        answers, self._lacks_data = self._answers(), False
+        models = answers.pop("model_name", [])
+        if not (models or "resume" in answers or "like" in answers):
+            return [("", "Choose a model, and its cost shows here. `simulated` is free, and needs no key.")]
+        each = [RunSettings.parse(**answers | model) for model in models or [{}]]
+        missing = [check.text for check in map(check_key, each) if not check.ok]
+        if lack := next((check.text for check in map(check_data, each) if not check.ok), None):
+            self._lacks_data = True
+            missing.append(f"{lack.capitalize()}. F2 gets them, or takes the starter ones.")
+        facts = [("Missing", text) for text in dict.fromkeys(missing)]
+        if self._lacks_data:
+            return facts
+        timer = self.set_timer(0.3, lambda: self._show([("", "Reading the scenarios…")]))
+        try:
+            draft = await in_background(lambda: make_draft(models, answers, self._reader))
+        finally:
+            timer.stop()
+        self.draft = None if missing else draft
+        return [*facts, *draft.facts, ("Command", draft.command)]
+
+    def _answers(self) -> dict[str, Any]:
+        answers = {}
         for name, field in self.fields.items():
             try:
-                given[name] = field.value
+                answers[name] = field.value
             except ValueError as error:
-                mistakes[name] = f"{error}."
-        try:
-            settings = RunSettings.parse(**{name: value for name, value in given.items() if value is not None})
-        except InvalidSettings as invalid:
-            return None, mistakes | invalid.mistakes
-        return None if mistakes else settings, mistakes
-
-    @work(exclusive=True, group="plan")
-    async def _work_out_plan(self, mistakes: str) -> None:
-        if self.settings is None:
-            self._show([("", mistakes)])
-        elif not self._checks["Data"].ok:
-            self._show([])
-        else:
-            self._show([("Episodes", "working it out…")])
-            await asyncio.sleep(_PAUSE)
-            flags, environment = run_arguments(self.settings)
-            ended = await run_pbench(
-                ["run", *(one for one in flags if one != "--fetch"), "--dry-run", "--json"], environment
-            )
-            if ended.code:
-                if (name := ended.refusal.setting) in self.fields:
-                    self.fields[str(name)].show_mistake(ended.error)
-                self._show([("Refused", ended.error)] if self._checks["Key"].ok or name else [])
-            else:
-                self.plan = plan = json.loads(ended.output)
-                self._show([*plan["summary"], *(("Note", note) for note in plan["notes"])])
-        self._planned.set()
+                raise Refusal(f"{flag_of(name)}: {error}.", setting=name) from None
+        precision = self.fields["precision"]
+        is_decided_elsewhere = any(answers[name] for name in ("resume", "like", "sample", "total_tasks"))
+        if is_decided_elsewhere and isinstance(precision, ChoiceField) and not precision.control.is_touched:
+            del answers["precision"]
+        if answers["max_cost"]:
+            answers["max_cost"] = answers["max_cost"].removeprefix("$")
+        return {name: value for name, value in answers.items() if value}
 
     def _show(self, facts: list[tuple[str, str]]) -> None:
-        lines = []
-        for heading, check in self._checks.items():
-            advice = "; F2 fetches them" if heading == "Data" and not check.ok else ""
-            text = printable(f"{'✓' if check.ok else '✗'} {check.text}{advice}")
-            lines.append(
-                Content.assemble((heading.ljust(10), "bold"), (text, "$text-success" if check.ok else "$text-error"))
-            )
-        facts += [("Command", run_command(self.settings))] if self.settings else []
-        lines += [
-            Content.assemble((heading.ljust(10) if heading else "", "bold"), printable(text)) for heading, text in facts
-        ]
-        self.summary.show(Content("\n").join(lines))
+        table = Table.grid(padding=(0, 1))
+        table.add_column(style="bold")
+        table.add_column(overflow="fold")
+        for heading, text in sorted(facts, key=lambda fact: fact[0] not in _FIRST):
+            table.add_row(Text(heading, _STYLES.get(heading, "")), Text(printable(text)))
+        self.summary.update(table)
 
     async def _start(self) -> None:
-        self.pbench.show_activity("Working out the plan…")
         await self._planned.wait()
-        self.pbench.show_activity("")
-        settings, plan = self.settings, self.plan
         if not self.is_active:
             return
-        if settings is None or plan is None or not self._checks["Key"].ok:
-            self.pbench.tell("It cannot start yet: see what is marked.", "warning")
-        elif await commands.agrees_to_spend(self.pbench, plan, "Start"):
-            flags, environment = run_arguments(settings)
-            if settings.check:
-                self.pbench.show_activity("Running the pilot…")
-                ended = await run_pbench(["run", *flags], environment, outlives=True)
-                self.pbench.show_activity("")
-                self.app.push_screen(Message("Pilot", ended.output or ended.error))
-            elif run := await commands.start(self.pbench, flags, environment):
+        if self._lacks_data:
+            await self._get_scenarios()
+        elif (draft := self.draft) is None:
+            self.pbench.tell("It cannot start yet. “What it would do” says why.", "warning")
+        elif (pilots := draft.untried) and (choice := await self._offer_pilot(len(pilots))) != 1:
+            if choice == 0:
+                await self._run_pilots(pilots)
+        elif not draft.spends or await self._agrees_to_spend(draft):
+            await self._launch(draft)
+
+    async def _offer_pilot(self, models: int) -> int | None:
+        episodes = f"{PILOT_EPISODES} paid episodes{' a model' * (models > 1)}"
+        choices = [f"Run the pilot: {episodes}, which the run keeps", "Skip it"]
+        question = "A pilot shows whether the model works here, and what it really costs."
+        chosen: int | None = await self.app.push_screen_wait(Choose(question, choices))
+        return chosen
+
+    async def _run_pilots(self, pilots: list[RunSettings]) -> None:
+        reports = []
+        for settings in pilots:
+            self.pbench.show_activity(f"Running the pilot of {settings.model_name}…")
+            given = {name: value for name, value in settings.given().items() if value is not None}
+            flags, environment = run_arguments(RunSettings.parse(**given | {"check": True}))
+            ended = await run_pbench(["run", *flags], environment, outlives=True)
+            reports.append(f"{settings.model_name}\n{ended.output or ended.error}")
+        self.pbench.show_activity("")
+        self.app.push_screen(Message("The pilot. Close this, and Ctrl-S starts the rest.", "\n".join(reports)))
+        self._on_change()
+
+    async def _agrees_to_spend(self, draft: Draft) -> bool:
+        facts = sorted(draft.facts, key=lambda fact: fact[0] not in _FIRST)
+        question = f"Start this {'study' if draft.study else 'run'}, and spend money?"
+        details = "\n".join(f"{heading}: {text}" if heading else text for heading, text in facts)
+        return bool(await self.app.push_screen_wait(Confirm(question, details, "Start")))
+
+    async def _launch(self, draft: Draft) -> None:
+        if not draft.study:
+            if run := await commands.start(self.pbench, draft.arguments[1:], draft.environment):
                 self.pbench.replace(routes.Monitor(run))
+        elif (
+            self._save_study(draft) and await commands.start_study(self.pbench, draft.arguments[1:]) and self.is_active
+        ):
+            self.dismiss()
+
+    def _save_study(self, draft: Draft) -> bool:
+        try:
+            if draft.study:
+                write_study_file(study_path(draft.study.name), draft.study)
+        except Refusal as refusal:
+            self.pbench.tell(str(refusal), "error")
+            return False
+        return True
+
+    async def _get_scenarios(self) -> None:
+        choices = [
+            "Download the official scenarios, whose scores compare with the paper's",
+            "Use the built-in starter scenarios, to try things out",
+        ]
+        choice = await self.app.push_screen_wait(Choose("Which scenarios?", choices))
+        if choice == 0:
+            await self._fetch()
+        if choice is not None and isinstance(field := self.fields["input_dir"], TextField):
+            field.control.value = "starter" * choice
+        self._reader = InputReader()
+        self._on_change()
 
     async def _fetch(self) -> None:
-        folder = self.settings.data_dir if self.settings else self.workspace.data_dir
-        show = self.pbench.show_activity
+        folder, show = self.fields["data_dir"].value or self.workspace.data_dir, self.pbench.show_activity
         show("Fetching the official data…")
         ended = await run_pbench(["data", "fetch", f"--data-dir={folder}"], on_line=show, outlives=True)
         show("")
         if ended.code:
             self.app.push_screen(Message("The data is not complete", ended.error))
-        if self.is_attached:
-            self._review()

@@ -1,0 +1,99 @@
+"""Turns the answers of the form into what would be started: one run's command, or a study and its file."""
+
+import itertools
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pbench.errors import Refusal
+from pbench.render.plan import plan_facts
+from pbench.render.study import study_facts
+from pbench.runner.inputs import InputReader
+from pbench.runner.plan import Plan, make_plan
+from pbench.runner.settings import RunSettings, run_arguments, run_command
+from pbench.runner.study import plan_study
+from pbench.runner.study_file import COMMAND_SETTINGS, StudyFile, read_study_file
+
+_LONGEST_NAME = 40
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Holds a plan, and the command that would carry it out."""
+
+    plans: Sequence[Plan]
+    facts: Sequence[tuple[str, str]]
+    arguments: Sequence[str]  # of `pbench`
+    environment: Mapping[str, str]
+    command: str  # to show and to copy
+    study: StudyFile | None = None  # to be saved first, under its name
+
+    @property
+    def spends(self) -> bool:
+        return any(plan.calls_provider for plan in self.plans)
+
+    @property
+    def untried(self) -> list[RunSettings]:
+        """Returns the settings for a pilot of each model that has finished no episode yet."""
+        tried = {plan.target.name for plan in self.plans if any(run.state.finished.total() for run in plan.runs)}
+        first = {plan.target.name: plan.settings for plan in reversed(self.plans) if plan.calls_provider}
+        return [settings for name, settings in reversed(first.items()) if name not in tried]
+
+
+def study_path(name: str) -> Path:
+    return Path(f"{name}.toml")
+
+
+def make_draft(models: Sequence[Mapping[str, str]], answers: Mapping[str, Any], reader: InputReader) -> Draft:
+    """Plans the answers for those models, or refuses. `reader` keeps the scenarios from one call to the next."""
+    if len(models) > 1:
+        return _study_draft(models, answers, reader)
+    settings = RunSettings.parse(**{**answers, **(models[0] if models else {})})
+    plan = make_plan(settings, reader=reader)
+    flags, environment = run_arguments(settings)
+    facts = [*plan_facts(plan), *(("Note", note) for note in plan.notes)]
+    return Draft([plan], facts, ["run", *flags], environment, run_command(settings))
+
+
+def _study_draft(models: Sequence[Mapping[str, str]], answers: Mapping[str, Any], reader: InputReader) -> Draft:
+    each = [RunSettings.parse(**{**answers, **model}) for model in models]
+    if any(run_arguments(settings)[1] for settings in each):
+        raise Refusal("A study's file cannot hold an address with a login or a query. Set PBENCH_API_BASE instead.")
+    command = {name: answers[name] for name in COMMAND_SETTINGS if name in answers and name != "max_cost"}
+    typed = each[0].model_dump(mode="json")
+    study = _under_a_free_name(
+        StudyFile(
+            name=re.sub(r"[^\w.]+", "-", "-".join(model["model_name"] for model in models))[:_LONGEST_NAME].strip("-."),
+            max_cost=each[0].max_cost,
+            settings={name: typed[name] for name in answers if name not in COMMAND_SETTINGS},
+            matrix=_matrix(models),
+        )
+    )
+    path = study_path(study.name)
+    plan = plan_study(study, path, command, reader=reader)
+    flags = [f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}") for name, value in command.items()]
+    arguments = ["study", str(path), *flags]
+    facts = [*study_facts(plan), ("Saved as", str(path)), *(("Note", note) for note in plan.notes)]
+    return Draft([one.plan for one in plan.members], facts, arguments, {}, shlex.join(["pbench", *arguments]), study)
+
+
+def _matrix(models: Sequence[Mapping[str, str]]) -> dict[str, list[Any]]:
+    if all(model.keys() == {"model_name"} for model in models):
+        return {"model_name": [model["model_name"] for model in models]}
+    return {"model": [dict(model) for model in models]}
+
+
+def _under_a_free_name(study: StudyFile) -> StudyFile:
+    """Returns the study under a name whose file is new, or is this very study as it was saved with any budget."""
+    stem = study.name or "study"
+    for name in itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2))):
+        named, path = replace(study, name=name), study_path(name)
+        try:
+            if not path.exists() or path.read_text() == replace(named, max_cost=read_study_file(path).max_cost).text():
+                break
+        except (Refusal, OSError, ValueError):
+            continue
+    return named
