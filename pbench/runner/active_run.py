@@ -130,7 +130,9 @@ class ActiveRun:
 
     def record_discard(self, played: PlayedEpisode, reply: Reply, reason: str) -> None:
         """Records a request that was billed, or may have been, and whose reply cannot be used."""
-        self._record(Discarded(**self._call_fields(played, reply), reason=reason))
+        event = Discarded(**self._call_fields(played, reply), reason=reason)
+        self._record(event)
+        self.account.learn(event.level, event.cost_usd, reply.usage)
 
     def record_result(self, sequence: int) -> None:
         played = self.under_way[sequence]
