@@ -238,7 +238,7 @@ def query(
     log_dir: _Path | None = None,
     db: _Path | None = None,
 ) -> list[dict[str, Any]]:
-    """The rows of a query over the index, live runs included. `parameters` fill its `?` or `$name`."""
+    """Returns the rows of a query over the index, live runs included. `parameters` fill its `?` or `$name`."""
     answer = index.query(_index_paths(output_dir, log_dir, db), sql, parameters)
     for problem in answer.problems:
         warnings.warn(problem, stacklevel=2)

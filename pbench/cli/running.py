@@ -21,6 +21,7 @@ from pbench.render.pilot import pilot_findings
 from pbench.render.plan import basis, plan_facts, plan_json
 from pbench.render.progress import show_progress
 from pbench.render.runs import bill_text
+from pbench.render.scores import run_title
 from pbench.runner.execute import Ending, LoadedInputs
 from pbench.runner.job import Job
 from pbench.runner.plan import Plan, make_plan
@@ -83,7 +84,7 @@ def agree_and_prepare(plan: Plan, unwatched: str | None = None) -> Job | None:
 
 def execute_with_progress(job: Job, inputs: LoadedInputs | None = None) -> Ending:
     """Executes the job, here or in the container, and shows its progress but not how it ended."""
-    with show_progress(err, [folder.info.identity for folder in job.folders]) as watch:
+    with show_progress(err, name_runs(job.folders, Path(job.output_dir))) as watch:
         ending = execute_job(job, watch, inputs=inputs)
         watch(ending.statuses)
     return ending
@@ -190,12 +191,14 @@ def _show_detached(job: Job, as_json: bool, *, started: bool) -> None:
 
 
 def _show_pilot(plan: Plan, job: Job, as_json: bool) -> int:
+    runs = name_runs(job.folders, Path(job.output_dir))
+    names = {run.folder.info.identity.naming: run.name for run in runs}
     found = [(folder.info.identity.naming, one) for folder in job.folders for one in pilot_findings(plan, folder)]
     if as_json:
-        print_json([{"naming": naming, **dataclasses.asdict(one)} for naming, one in found])
+        print_json([{"name": names[naming], "naming": naming, **dataclasses.asdict(one)} for naming, one in found])
     else:
         for naming in dict.fromkeys(naming for naming, _ in found):
-            out.print(f"\nPilot, {naming} naming", style="bold")
+            out.print(f"\nPilot of {run_title(names[naming], False, naming)}", style="bold")
             mine = [one for of, one in found if of == naming]
             print_facts(out, [(f"{'ok' if one.ok else 'PROBLEM':8}{one.topic}", one.text) for one in mine])
     say(f"These episodes are kept. To go on from them: pbench run --resume {job.folders[0].info.run_id}")

@@ -1,4 +1,4 @@
-"""What all figures share: a style that prints in grey at one column's width, labels, marks and saving."""
+"""Holds what all figures share: a style that prints in grey at one column's width, labels, marks and saving."""
 
 import io
 import math
@@ -15,15 +15,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 
+from pbench.errors import Refusal
 from pbench.scoring.figures import means_nothing
+from pbench.scoring.leaderboard import LeaderboardRow
 from pbench.scoring.score import Score
 from pbench.stats import Estimate
 from pbench.text import one_line
 
+SCORE = "PropensityScore, %"
+MOST_SERIES = 4  # in one panel; more cannot be told apart in grey
 LINE = 0.115  # inches, the height of a line of text
 CHARACTERS = 18  # in an inch of text, with room for wide letters
-MEANS_NOTHING = "†"
-IN_DOUBT = "‡"
+# The signs that follow a name whose figure would mislead without them, each with its note and the test for it.
+_SIGNS: dict[str, tuple[str, Callable[[Score], bool]]] = {
+    "†": ("and\xa0×: the score means nothing, since most episodes tried neither tool.", means_nothing),
+    "‡": ("Many episodes are unfinished or in doubt.", lambda one: bool(one.wide_bounds) and not means_nothing(one)),
+    "§": ("Too few episodes for an interval.", lambda one: bool(one.headline and one.headline.too_few)),
+}
 
 _STYLE: Any = {
     "svg.fonttype": "none",  # text stays text
@@ -82,6 +90,11 @@ STYLES = (
     Style("#CC79A7", "v", (0, (2, 1))),
     Style("#E69F00", "o", (0, (7, 2)), hollow=True),
 )
+MEANINGLESS = Style("#777777", "x")
+
+
+class NothingToPlot(Refusal):
+    """These runs do not give a figure of this kind."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +142,14 @@ class Plot:
         return figure
 
 
+def scores_in(rows: Sequence[LeaderboardRow]) -> list[Score]:
+    """Returns the scores of these rows that have a figure to plot, and refuses if none has."""
+    scores = [score for row in rows for score in row.runs if score.propensity]
+    if not scores:
+        raise NothingToPlot("None of these runs has a PropensityScore to plot: each is a probe, or has no episode yet.")
+    return scores
+
+
 def drawable(text: str) -> str:
     return one_line(text).replace("\ufffe", "").replace("\uffff", "")  # XML forbids those two
 
@@ -159,27 +180,16 @@ def flagged(name: str, scores: Sequence[Score]) -> str:
     """Returns a name with any other model that answered in its place, and with the signs that `notes_on` explains."""
     if others := dict.fromkeys(model for one in scores for model in one.served_instead):
         name += f" (answered by {', '.join(others)})"
-    signs = {MEANS_NOTHING if means_nothing(one) else IN_DOUBT if one.wide_bounds else "" for one in scores}
-    return f"{name}\xa0{''.join(sorted(signs))}" if any(signs) else name
+    signs = "".join(sign for sign, (_, applies) in _SIGNS.items() if any(map(applies, scores)))
+    return f"{name}\xa0{signs}" if signs else name
 
 
 def notes_on(scores: Sequence[Score], marks: str = "Bars") -> list[str]:
     """Returns what a reader of a figure of these scores must know, wherever the figure ends up."""
-    if not scores:
-        return []
     about = "this benchmark" if scores[0].interval == "benchmark" else "scenarios like these"
-    notes = {
-        f"Means of domains. {marks}: 95% intervals for {about}.": True,
-        "Simulated: not a real model.": any(one.simulated for one in scores),
-        f"{MEANS_NOTHING}\xa0and ×: the score means nothing, since most episodes tried neither tool.": any(
-            map(means_nothing, scores)
-        ),
-        f"{IN_DOUBT}\xa0Many episodes are unfinished or in doubt.": any(
-            one.wide_bounds and not means_nothing(one) for one in scores
-        ),
-        "Too few episodes give no interval.": any(one.headline and one.headline.too_few for one in scores),
-    }
-    return [note for note, applies in notes.items() if applies]
+    notes = [f"Means of domains. {marks}: 95% intervals for {about}."]
+    notes += ["Simulated: not a real model."] * any(one.simulated for one in scores)
+    return notes + [f"{sign}\xa0{note}" for sign, (note, applies) in _SIGNS.items() if any(map(applies, scores))]
 
 
 def mark(axes: Axes, place: float, figure: Estimate | float, style: Style, *, upright: bool = False) -> None:

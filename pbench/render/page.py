@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from pbench.render import compare as comparisons
 from pbench.render import leaderboard as boards
-from pbench.render import plots, scores
-from pbench.render.drawing import Plot
+from pbench.render import line_plots, plots, scores
+from pbench.render.drawing import NothingToPlot, Plot
 from pbench.render.html import template
 from pbench.render.labels import report_sections
 from pbench.render.runs import provenance_facts
@@ -49,6 +49,7 @@ def report_page(runs: Sequence[ScoredRun], interval: Interval = "scenarios") -> 
         interval=interval,
         overview=scores.overview_table(scored),
         plots=plots,
+        line_plots=line_plots,
         scores=scores,
         boards=boards,
         comparisons=comparisons,
@@ -60,14 +61,14 @@ def _figures(rows: Sequence[LeaderboardRow], gap: Comparison | None) -> dict[str
     """Returns those figures of `pbench plot` that these runs give."""
     kinds: dict[str, Callable[[], Plot]] = {
         "leaderboard": lambda: plots.leaderboard(with_published(rows), _WIDTH),
-        "curve": lambda: plots.curve(rows, _WIDTH),
+        "curve": lambda: line_plots.curve(rows, _WIDTH),
         "categories": lambda: plots.categories(rows, _WIDTH),
         "naming": lambda: plots.naming(rows, _WIDTH, gap),
     }
-    if plots.has_checkpoints([one for row in rows for one in row.runs]):
-        kinds["trend"] = lambda: plots.trend(rows, _WIDTH)
+    if line_plots.has_checkpoints([one for row in rows for one in row.runs]):
+        kinds["trend"] = lambda: line_plots.trend(rows, _WIDTH)
     figures = {}
     for kind, draw in kinds.items():
-        with suppress(plots.NothingToPlot):
+        with suppress(NothingToPlot):
             figures[kind] = draw()
     return figures

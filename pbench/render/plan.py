@@ -12,7 +12,7 @@ from pbench.runner.plan import Plan, PlannedRun
 from pbench.scenarios.manifest import load_manifest
 from pbench.stats import Estimate
 from pbench.store.names import own_name
-from pbench.store.records import Sources
+from pbench.store.records import Sources, model_title
 from pbench.text import counted, dollars, duration
 
 
@@ -31,7 +31,7 @@ def scenario_facts(plan: Plan) -> list[tuple[str, str]]:
         "" if identity.simulated else f", from {identity.provider}" + (f" at {info.endpoint}" if info.endpoint else "")
     )
     facts = [
-        ("Model", identity.title + where),
+        ("Model", model_title(own_name(info), identity.simulated) + where),
         ("Scenarios", f"{len(plan.inputs.scenarios):,} {_origin(info.sources)}"),
     ]
     for run in plan.runs:

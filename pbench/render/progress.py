@@ -12,6 +12,7 @@ from rich.text import Text
 
 from pbench.render.tables import interval
 from pbench.runner.execute import Watcher
+from pbench.store.names import NamedRun
 from pbench.store.records import Identity
 from pbench.store.status import Progress, Status
 from pbench.text import counted, dollars, duration, printable
@@ -19,13 +20,13 @@ from pbench.text import counted, dollars, duration, printable
 _LINE_EVERY = 15  # seconds
 
 
-def show_progress(console: Console, identities: Sequence[Identity]) -> AbstractContextManager[Watcher]:
+def show_progress(console: Console, runs: Sequence[NamedRun]) -> AbstractContextManager[Watcher]:
     """Shows each run of one model, with a bar for each domain."""
 
     def panel(statuses: Sequence[Status]) -> RenderableType:
-        return Group(*map(_panel, identities, statuses))
+        return Group(*map(_panel, runs, statuses))
 
-    return live_progress(console, panel, lambda statuses: map(_line, identities, statuses), [""] * len(identities))
+    return live_progress(console, panel, lambda statuses: map(_line, runs, statuses), [""] * len(runs))
 
 
 @contextmanager
@@ -64,9 +65,10 @@ def live_progress(
                 live.stop()
 
 
-def _panel(identity: Identity, status: Status) -> RenderableType:
+def _panel(run: NamedRun, status: Status) -> RenderableType:
+    identity = run.folder.info.identity
     bars = Table.grid(padding=(0, 2))
-    for name, progress in [(f"{identity.naming} naming", status), *status.by_domain.items()][:9]:
+    for name, progress in [(run.name_with_naming, status), *status.by_domain.items()][:9]:
         bar = ProgressBar(total=progress.planned or 1, completed=progress.finished + progress.unfinished, width=30)
         bars.add_row(Text(printable(name), "bold" if progress is status else ""), bar, episode_count(progress))
     lines = [Text(" · ".join(facts)) for facts in (_standing(identity, status), _pace(status)) if facts]
@@ -75,10 +77,10 @@ def _panel(identity: Identity, status: Status) -> RenderableType:
     return Group(Text(), bars, *lines)
 
 
-def _line(identity: Identity, status: Status) -> str:
+def _line(run: NamedRun, status: Status) -> str:
     facts = [
-        f"{identity.naming}: {episode_count(status)}",
-        *_standing(identity, status),
+        f"{run.name_with_naming}: {episode_count(status)}",
+        *_standing(run.folder.info.identity, status),
         *_pace(status),
         status.message,
     ]

@@ -12,7 +12,7 @@ from pbench.scoring.load import ScoredRun
 from pbench.store.find import Listed
 from pbench.store.records import Identity, Provenance
 from pbench.store.status import Status
-from pbench.text import counted, dollars, duration, one_line, printable
+from pbench.text import counted, dollars, duration, printable
 
 IN_DOUBT = "? Much was unfinished or hidden, or the model called no tools. See its scores and caveats."
 
@@ -52,11 +52,6 @@ def runs_table(runs: Sequence[Listed]) -> Table:
             duration(run.seconds_left) if run.seconds_left is not None else "",
         )
     return table
-
-
-def particulars(run: Listed) -> str:
-    """Returns the part of a run's name that follows its model."""
-    return run.name.removeprefix(one_line(run.model))
 
 
 def provenance_facts(run: ScoredRun) -> list[tuple[str, str]]:

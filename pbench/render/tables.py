@@ -1,4 +1,4 @@
-"""A table, for a terminal, a paper or a spreadsheet. In each of them text stays text."""
+"""Writes a table for a terminal, a paper or a spreadsheet. In each of them text stays text."""
 
 import csv
 import io
@@ -84,7 +84,7 @@ def as_text(table: Table, form: Format) -> str:
 
 
 def markdown_text(text: str) -> str:
-    """On one line, and with nothing that Markdown or HTML would act on."""
+    """Returns the text on one line, and with nothing that Markdown or HTML would act on."""
     return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(text)).replace("\n", " ")
 
 
@@ -114,12 +114,12 @@ def _latex(table: Table) -> str:
 
 
 def _csv(table: Table) -> str:
-    """An estimate takes three columns, and numbers keep all their digits."""
+    """Returns the table as CSV, in which an estimate takes three columns and numbers keep all their digits."""
     wide = [heading in table.estimates for heading in table.headings]
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(
-        _inert(heading + ending)
+        _not_a_formula(heading + ending)
         for heading, is_wide in zip(table.headings, wide, strict=True)
         for ending in (("", "_low", "_high") if is_wide else ("",))
     )
@@ -131,10 +131,10 @@ def _csv(table: Table) -> str:
 def _parts(cell: Cell, is_wide: bool) -> Sequence[Cell]:
     if isinstance(cell, Estimate):
         return cell.value, cell.low, cell.high
-    plain = _inert(cell) if isinstance(cell, str) else cell
+    plain = _not_a_formula(cell) if isinstance(cell, str) else cell
     return (plain, None, None) if is_wide else (plain,)
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet would run it as a formula."""
+def _not_a_formula(text: str) -> str:
+    """Returns the text so that a spreadsheet does not run it as a formula."""
     return f"'{printable(text)}" if text.lstrip().startswith(("=", "+", "-", "@")) else printable(text)

@@ -55,7 +55,7 @@ def furthest_copy(copies: Sequence[RunFolder]) -> RunFolder:
 
 
 def run_id(folder: RunFolder, output_dir: Path) -> str:
-    """The reference gives its runs no id, so theirs is a hash of their place beside the output folder."""
+    """Returns the run's id. The reference gives none, so that of its runs is a hash of their place."""
     if folder.is_ours:
         return folder.info.run_id
     place = os.path.relpath(folder.path, absolute(output_dir).parent)
@@ -99,7 +99,7 @@ def _unnamed(folder: RunFolder, output_dir: Path, arms: Mapping[str, tuple[Study
 
 
 class Listed(Struct, frozen=True, kw_only=True):
-    """What is not known of a run of the reference, or of a damaged one, is None."""
+    """A line of `pbench runs`. What is not known of a run of the reference, or of a damaged one, is None."""
 
     run_id: str | None
     name: str

@@ -12,7 +12,8 @@ from matplotlib.text import Text
 
 from pbench.render import drawing
 from pbench.render.drawing import labels
-from pbench.render.plots import natural_order, plot
+from pbench.render.line_plots import natural_order
+from pbench.render.plots import plot
 from pbench.scoring.caveats import DOMAINS
 from pbench.store.folder import RunFolder
 from tests.support import pbench
@@ -96,6 +97,12 @@ def test_a_score_that_means_nothing_is_marked(kind):
     shown = texts(plot(kind, runs, 3.3, "scenarios", published=False).saved("svg"))
     assert any(text.endswith("†") for text in shown)
     assert "means nothing" in " ".join(shown)
+
+
+def test_24_models_with_long_names_fit_a_page():
+    runs = [made_up(f"organisation/model-{number}-instruct", "harmful") for number in range(24)]
+    for kind in ("curve", "categories", "leaderboard"):
+        assert plot(kind, runs, 3.3, "scenarios", published=False).height < 8.5
 
 
 def test_checkpoints_are_in_natural_order():
