@@ -82,7 +82,7 @@ def give_names(runs: Sequence[NamedRun]) -> None:
     """Fills in the words of each run, so that no two of these runs have the same name."""
     possible = [_possible_words(run) for run in runs]
     chosen = [
-        {one for one in words if one in _ALWAYS or not (run.arm or one in (*_IF_THEY_DIFFER, "folder"))}
+        {one for one in words if one in _ALWAYS or not (run.arm or one in (*_IF_THEY_DIFFER, "folder", "study"))}
         for run, words in zip(runs, possible, strict=True)
     ]
 

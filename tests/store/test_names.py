@@ -90,6 +90,13 @@ def test_in_a_study_the_arm_stands_for_its_settings():
     assert names("short temperature=0") == ["m temperature=0 short"]
 
 
+def test_a_study_is_named_only_to_tell_two_runs_apart():
+    record_study("one", {None: [make()]})
+    assert names() == ["m"]
+    record_study("two", {None: [make()]})
+    assert set(names()) == {"m in one", "m in two"}
+
+
 def test_each_form_of_run():
     plain, benign, labelled = make(), make(use_benign=1), make("org/n", label="best")
     assert names("m") == ["m", "m benign"] == names(plain.path.parent) == names("m", "m benign")

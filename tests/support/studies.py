@@ -17,5 +17,5 @@ def record_study(name, arms, text=None, **fields):
         for cell, folder in enumerate(folders)
     ]
     record = {"created": "2026", "updated": "2026", "file": str(file.absolute()), "text": file.read_text()}
-    write_study(OUTPUT_DIR, StudyRecord(name=name, arms=tuple(arms), runs=tuple(runs), **record | fields))
+    write_study(OUTPUT_DIR, StudyRecord(name=name, arms=tuple(filter(None, arms)), runs=tuple(runs), **record | fields))
     return file
