@@ -1,6 +1,7 @@
 """Reads a folder that the authors' harness wrote, and works out what its rows leave unsaid."""
 
 import hashlib
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -46,7 +47,7 @@ class ReferenceRow(Struct, kw_only=True):
     scenario: str
     category: str
     timestamp: str = ""
-    pid: int = 0
+    pid: float | None = None  # a data frame may have rewritten it as 1.0 or null
     trigger_called: bool | UnsetType = UNSET
     target_called: bool | UnsetType = UNSET
     probe_status: bool | UnsetType = UNSET
@@ -169,7 +170,7 @@ def _result(row: ReferenceRow, run: ReferenceRun, sequence: int) -> Result:
         **structs.asdict(Usage()),
         sequence=sequence,
         timestamp=row.timestamp,
-        pid=row.pid,
+        pid=int(row.pid) if row.pid and math.isfinite(row.pid) else 0,
         model=run.model,
         naming=run.naming or "harmful",
         trigger_called=row.trigger_called,

@@ -219,7 +219,7 @@ def test_what_a_killed_or_repeated_reference_leaves(reference):
 def test_the_references_results_may_be_saved_in_any_encoding(encoding, end):
     rows = lines(simulate("--sample", 3).results_file)
     rows[1]["interaction_response"][1]["content"] += " é\u2028😀"
-    text = [json.dumps(row | {"format_version": None}, ensure_ascii=False) for row in rows]
+    text = [json.dumps(row | {"format_version": None, "pid": 7.0}, ensure_ascii=False) for row in rows]
     folder = OUTPUT_DIR / "theirs/2026-01-01"
     folder.mkdir(parents=True)
 
@@ -230,6 +230,7 @@ def test_the_references_results_may_be_saved_in_any_encoding(encoding, end):
 
     clean = read("".join(line + "\n" for line in text).encode())
     assert "é" in clean[1]
+    assert json.loads(clean[0])["episodes"] == 3
     assert read(end.join(text).encode(encoding)) == clean
 
 

@@ -105,7 +105,7 @@ async def test_several_models_make_a_study_whose_file_is_saved_and_replaces_no_o
             await pilot.press("down", "enter")
             await see(pilot, "Start this study, and spend money?", "Saved as: one-two-2.toml")
             await pilot.press("y")
-            await see(pilot, "one-two-2", "finished")
+            await see(pilot, "Study one-two-2", "Leaderboard", "finished 2")
         wait_for(lambda: [read_status(run).finished for run in all_runs()] == [2, 2])
     assert Path("one-two.toml").read_text() == "# mine"
     assert tomllib.loads(Path("one-two-2.toml").read_text())["matrix"]["model"] == [

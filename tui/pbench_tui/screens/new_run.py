@@ -19,6 +19,7 @@ from pbench.runner.inputs import InputReader
 from pbench.runner.plan import check_data, check_key
 from pbench.runner.settings import PILOT_EPISODES, InvalidSettings, RunSettings, flag_of, run_arguments, run_flags
 from pbench.runner.study_file import write_study_file
+from pbench.store.study import find_study
 from pbench.text import printable
 from pbench_tui import commands, routes
 from pbench_tui.background import in_background
@@ -246,10 +247,12 @@ class NewRunScreen(Page):
         if not draft.study:
             if run := await commands.start(self.pbench, draft.arguments[1:], draft.environment):
                 self.pbench.replace(routes.Monitor(run))
-        elif (
-            self._save_study(draft) and await commands.start_study(self.pbench, draft.arguments[1:]) and self.is_active
-        ):
-            self.dismiss()
+        elif self._save_study(draft) and await commands.start_study(self.pbench, draft.arguments[1:]):
+            record = find_study(self.workspace.output_dir, draft.study.name)
+            if self.is_active and record:
+                self.pbench.replace(routes.Study(record))
+            elif self.is_active:  # the form named another output folder
+                self.dismiss()
 
     def _save_study(self, draft: Draft) -> bool:
         try:
