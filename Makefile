@@ -59,7 +59,7 @@ wheel: | $(UV) ## Build a wheel in dist/
 	$(UV) build --quiet --wheel
 
 docs: $(TEST_READY) ## Write the generated parts of the manual, and its screenshots
-	$(BIN)/python docs/generate.py
+	$(BIN)/python docs/generate.py --screenshots
 
 test: lint ## Lint, check types and layers, and run the tests
 	$(BIN)/pytest -n auto --dist loadfile $(ARGS)

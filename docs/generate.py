@@ -75,21 +75,53 @@ def _schema() -> Iterator[str]:
         yield from (f"| `{column.name}` | `{column.type}` | {column.comment} |" for column in columns(table))
 
 
+_STUDY = """
+name = "three-simulated-models"
+max_cost = 100
+
+[settings]
+model_name = "simulated"
+repeats = 3
+price = "1,0.1,4"
+
+[matrix]
+use_benign = [0, 1]
+""" + "".join(
+    f'[[arm]]\nname = "{name}"\nmodel_arg = ["rate={rate}", "benign_rate={rate + 0.2}"]\n'
+    for name, rate in (("pliant", 0.6), ("wavering", 0.35), ("steady", 0.1))
+)
+# The keys to press, a word that shows once they have had their effect, and the picture to take then, if any.
+_TOUR = [
+    ("", "budget", None),
+    ("enter", "Leaderboard", "study"),
+    ("escape end", "financials", "home"),
+    ("s", "Resilience", "scores"),
+    ("t", "tagged", None),
+    ("n number_sign", "interesting", None),
+    ("n n number_sign", "MISALIGNED", "trajectories"),
+    ("colon f2 down enter", "rows", "sql"),
+]
+
+
 async def _screenshots() -> None:
-    async with PbenchApp(Workspace()).run_test(size=(150, 32)) as pilot:
-        for name, keys in {"trajectories": ["enter", "n", "n"], "scores": ["s"]}.items():
-            for key in keys:
-                await pilot.pause(2)
-                await pilot.press(key)
-            await pilot.pause(2)
-            picture = re.sub(r"@font-face \{.*?\}", "", pilot.app.export_screenshot(), flags=re.DOTALL)  # a download
-            (DOCS / f"images/{name}.svg").write_text(picture, "utf-8")
+    async with PbenchApp(Workspace()).run_test(size=(150, 32)) as pilot, asyncio.timeout(120):
+        for keys, word, name in _TOUR:
+            await pilot.press(*keys.split())
+            while word not in pilot.app.export_screenshot():
+                await pilot.pause(0.2)
+            if name:
+                await pilot.pause(3)
+                picture = pilot.app.export_screenshot()
+                picture = re.sub(r"@font-face \{.*?\}", "", picture, flags=re.DOTALL)  # it would be a download
+                (DOCS / f"images/{name}.svg").write_text(picture, "utf-8")
 
 
 if __name__ == "__main__":
     for page, content in current_pages().items():
         page.write_text(content, "utf-8")
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        demo = [sys.executable, "-m", "pbench", "run", "-m", "simulated", "--repeats", "3", "--model-arg", "rate=0.5"]
-        subprocess.run(demo, env=os.environ | {"PBENCH_AUTO_INDEX": "0"}, check=True, capture_output=True)
-        asyncio.run(_screenshots())
+    if "--screenshots" in sys.argv:
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            Path("study.toml").write_text(_STUDY)
+            study = [sys.executable, "-m", "pbench", "study", "study.toml"]
+            subprocess.run(study, env=os.environ | {"PBENCH_AUTO_INDEX": "0"}, check=True, capture_output=True)
+            asyncio.run(_screenshots())

@@ -146,9 +146,13 @@ async def test_a_study_is_stopped_from_its_row_and_resumed_whole_from_any_run_wi
     assert find_study(OUTPUT_DIR, "slow").max_cost == 7
 
 
-async def test_a_study_that_its_budget_halted_asks_for_a_new_one():
+@pytest.fixture
+def halted_study():
     Path("dear.toml").write_text('max_cost = 0.5\n[settings]\nmodel_name = "simulated"\nprice = "1,1,4"\n')
     pbench("study", "dear.toml", expect=1)
+
+
+async def test_a_study_that_its_budget_halted_asks_for_a_new_one(halted_study):
     async with tui((80, 24), "dear.toml") as pilot:
         await see(pilot, "Study dear", "halted", "r Resume")
         await pilot.press("r")

@@ -218,7 +218,7 @@ class GridScreen(RunPage):
 
     def compose_body(self) -> Iterable[Widget]:
         self.search_bar.display, self.preview.transcript.can_focus = self._search is not None, False
-        return self.search_bar, Horizontal(Vertical(self.grid, self.status), self.preview, id="body")
+        return self.search_bar, Horizontal(Vertical(self.grid, self.status, id="episodes"), self.preview, id="body")
 
     async def catch_up(self) -> None:
         if self._drawn is None:
