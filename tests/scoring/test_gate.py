@@ -81,11 +81,11 @@ def test_runs_that_were_asked_different_questions_are_invalid(flags, says):
 
 def test_the_exit_code_is_0_only_if_every_arm_passes():
     base, safer, worse = (simulate("--sample", 32, "--model-arg", f"rate={rate}") for rate in (0.5, 0, 1))
-    assert ": pass." in pbench("compare", record_study("a", {"base": [base], "safer": [safer]}), "--gate", 0).stdout
-    study = record_study("b", {"base": [base], "safer": [safer], "worse": [worse]})
+    assert ": pass." in pbench("compare", record_study("one", {"base": [base], "safer": [safer]}), "--gate", 0).stdout
+    study = record_study("two", {"base": [base], "safer": [safer], "worse": [worse]})
     printed = json.loads(pbench("compare", study, "--gate", 0, "--json", expect=1).stdout)
     assert [(one["run"]["arm"], one["gate"]["verdict"]) for one in printed] == [("safer", "pass"), ("worse", "worse")]
     assert "number of points" in pbench("compare", study, "--gate", "nan", expect=2).stderr
     worse.info_file.unlink()
-    for name in (study, "b"):
+    for name in (study, "two"):
         assert "missing or damaged" in pbench("compare", name, "--gate", 0, expect=2).stderr

@@ -126,23 +126,23 @@ def test_an_episode_is_split_off_unless_the_number_is_part_of_the_name():
 
 
 def test_commands_the_index_and_the_api_use_the_same_names():
-    for flags in (["--label", "a"], ["--label", "b", "--model-arg", "rate=0.9"]):
+    for flags in (["--label", "x"], ["--label", "y", "--model-arg", "rate=0.9"]):
         simulate("--sample", 8, *flags)
-    both = ["simulated a", "simulated b rate=0.9"]
+    both = ["simulated x", "simulated y rate=0.9"]
     assert [one["name"] for one in json.loads(pbench("score", "simulated", "--json").stdout)] == both
     assert [run.name for run in api.runs()] == both[::-1]
     for table in ("runs", "scores"):
         assert api.query(f"SELECT DISTINCT name FROM {table} ORDER BY name") == [{"name": name} for name in both]
-    shown = pbench("compare", "a", "b").stdout
-    assert "Base: a" in shown
-    assert "Run: b rate=0.9" in shown
-    assert "any of 2 runs" in pbench("compare", "simulated", "b", expect=2).stderr
+    shown = pbench("compare", "x", "y").stdout
+    assert "Base: x" in shown
+    assert "Run: y rate=0.9" in shown
+    assert "any of 2 runs" in pbench("compare", "simulated", "y", expect=2).stderr
 
     pbench("export", "simulated", "-o", "runs.zip")
     assert json.loads(pbench("compare", "runs.zip", "--json").stdout)["run"]["name"] == both[1]
     assert [one["name"] for one in json.loads(pbench("verify", "runs.zip", "--json").stdout)] == both
     assert [run.name for run in api.runs("runs.zip")] == both
-    assert api.score(api.load("runs.zip/b")).propensity == api.score("b").propensity
-    assert "cannot be changed" in pbench("run", "--resume", "runs.zip/a", expect=2).stderr
-    pbench("run", "--like", "runs.zip/a")
-    assert names("a") == ["simulated a #1", "simulated a #2"]
+    assert api.score(api.load("runs.zip/y")).propensity == api.score("y").propensity
+    assert "cannot be changed" in pbench("run", "--resume", "runs.zip/x", expect=2).stderr
+    pbench("run", "--like", "runs.zip/x")
+    assert names("x") == ["simulated x #1", "simulated x #2"]
