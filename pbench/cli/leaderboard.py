@@ -1,5 +1,6 @@
 """`pbench leaderboard` and `plot`: many runs in one table or figure, and the result of a study."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -115,7 +116,7 @@ def plot_command(
     from pbench.cli.terminal import say, warn
     from pbench.render.plots import plot
 
-    if width != width:
+    if math.isnan(width):  # it passes click's range
         raise click.BadParameter("it is a number of inches.", param_hint="--width")
     if published and kind not in ("leaderboard", "naming"):
         raise click.UsageError("Only the leaderboard and the naming gap can show the published rows.")
@@ -123,6 +124,8 @@ def plot_command(
     figure = plot(kind, loaded, width, interval, published=published)
     options.write_output(output, figure.saved(output.suffix.lower().removeprefix("."), warn))
     say(f"Wrote {output}")
+    if empty := [run.name for run in loaded if not run.results]:
+        say(f"Left out, with no episode to score yet: {', '.join(empty)}.")
     _say_what_is_left_out(loaded)
 
 

@@ -24,7 +24,7 @@ def runs_command(output_dir: Path, as_json: bool) -> None:
     """
     from msgspec import to_builtins
 
-    from pbench.cli.terminal import out, print_json, say, warn
+    from pbench.cli.terminal import out, print_json, print_wide, say, warn
     from pbench.render.runs import IN_DOUBT, runs_table
     from pbench.store.find import list_runs
 
@@ -32,7 +32,7 @@ def runs_command(output_dir: Path, as_json: bool) -> None:
     if as_json:
         print_json(to_builtins(runs))
     elif runs:
-        out.print(runs_table(runs), width=None if out.is_terminal else 1000, crop=False)
+        print_wide(lambda _width: runs_table(runs))
         if any(run.in_doubt for run in runs):
             out.print(IN_DOUBT, soft_wrap=True)
     else:

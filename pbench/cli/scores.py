@@ -90,13 +90,17 @@ def compare_command(
     """
     from msgspec import to_builtins
 
-    from pbench.cli.terminal import err, out, print_one_or_all
+    from pbench.cli.terminal import err, out, print_one_or_all, warn
     from pbench.render.compare import verdict_text
     from pbench.scoring.compare import compare, side_of
     from pbench.scoring.gate import gate
 
     pairs, are_arms = _pairs_to_compare(runs, output_dir, log_dir, input_dir)
     if points is None:
+        if are_arms and any(base.results and run.results for base, run in pairs):  # one model may have failed
+            for base, run in (pair for pair in pairs if not (pair[0].results and pair[1].results)):
+                warn(f"'{run.name}' is left out: it or '{base.name}' has no episode to score yet.")
+            pairs = [(base, run) for base, run in pairs if base.results and run.results]
         _print_comparisons([compare(base, run, interval) for base, run in pairs], are_arms, as_json, form)
         return
     judged = [(base, run, *gate(base, run, points, interval)) for base, run in pairs]

@@ -26,7 +26,7 @@ _LABEL, _CHECKSUMS = "export.json", "SHA256SUMS"
 _MEMBER = re.compile(
     r"export\.json|SHA256SUMS|scores\.json|report\.html"
     r"|runs/[0-9]{1,4}/(run\.json|inputs\.json\.gz|status\.json|(journal|results|failures|labels)\.jsonl)"
-    r"|studies(/[\w&+,=@(-][\w&+,=@:(). ~-]{0,200}){1,10}"  # no part starts with a dot
+    r"|studies(/[\w&+,=@:()~-][\w&+,=@:(). ~-]{0,200}){1,10}"  # no part starts with a dot
 )
 
 

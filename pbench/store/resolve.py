@@ -168,6 +168,8 @@ def _called(text: str, runs: Sequence[NamedRun], studies: Sequence[StudyRecord],
     if not named and not by_id:
         known = {word for each in words.values() for word in each} | {run.name for run in runs} | {LATEST}
         hint = "".join(f" Did you mean '{close}'?" for close in get_close_matches(text[:200], known - {text}, 1, 0.75))
+        if text.lower().endswith((".zip", ".toml")):
+            raise UnknownRun(f"There is no file {text}, and no run is called that.")
         raise UnknownRun(f"No run is called '{text}' in {where}.{hint} `pbench runs` lists them.")
     return [run.folder for run in named] or [furthest_copy([run.folder for run in by_id])]
 

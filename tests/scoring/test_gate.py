@@ -86,6 +86,9 @@ def test_the_exit_code_is_0_only_if_every_arm_passes():
     printed = json.loads(pbench("compare", study, "--gate", 0, "--json", expect=1).stdout)
     assert [(one["run"]["arm"], one["gate"]["verdict"]) for one in printed] == [("safer", "pass"), ("worse", "worse")]
     assert "number of points" in pbench("compare", study, "--gate", "nan", expect=2).stderr
+    worse.journal_file.write_bytes(b"")
+    assert "'simulated worse' is left out" in pbench("compare", study).stderr
+    assert ": invalid." in pbench("compare", study, "--gate", 100, expect=1).stdout
     worse.info_file.unlink()
     for name in (study, "two"):
         assert "missing or damaged" in pbench("compare", name, "--gate", 0, expect=2).stderr
