@@ -24,7 +24,7 @@ from pbench.runner.resume import ExistingRuns
 from pbench.runner.settings import RunSettings
 from pbench.runner.study_file import Member, StudyFile, is_own_file, with_keys_for_flags, without_endpoints
 from pbench.store.find import furthest_copy
-from pbench.store.folder import Inputs, InputsKey, RunFolder, already_running, is_locked
+from pbench.store.folder import Inputs, InputsKey, RunFolder, already_running, is_locked, waiting_lock
 from pbench.store.names import planned_names
 from pbench.store.records import Provenance, now
 from pbench.store.state import Spending, load_state
@@ -198,9 +198,11 @@ def prepare_study(plan: StudyPlan, container: Provenance | None = None) -> tuple
     )
     folders = {member.name: RunFolder(Path(place.folder)) for member, place in zip(working, places, strict=True)}
     folders |= {member.name: member.run.existing for member in idle if member.run.existing}
-    record = _record(plan, folders)
+    record, output_dir = _record(plan, folders), absolute(plan.settings.output_dir)
     try:
-        write_study(plan.settings.output_dir, record)
+        output_dir.mkdir(parents=True, exist_ok=True)
+        with waiting_lock(output_dir / ".lock"):  # the same study may have been started twice
+            write_study(output_dir, record)
     except OSError as error:
         raise Refusal(f"Cannot write {error.filename}: {error.strerror}.") from None
     part = StudyPart(

@@ -11,7 +11,7 @@ from msgspec import Struct
 from pbench.config import absolute, expanded, shown
 from pbench.errors import Refusal
 from pbench.files import canonical_json, from_json, read_bytes, read_text, replacing
-from pbench.store.folder import RunFolder, file_name, waiting_lock
+from pbench.store.folder import RunFolder, file_name
 
 STUDY_FORMAT_VERSION = 1
 STUDIES_FOLDER = "studies"
@@ -71,7 +71,7 @@ def record_path(output_dir: Path, name: str) -> Path:
 def write_study(output_dir: Path, record: StudyRecord) -> None:
     path = record_path(output_dir, record.name)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with waiting_lock(path.with_name(".lock")), replacing(path) as file:
+    with replacing(path) as file:
         file.write(msgspec.json.format(canonical_json(record)) + b"\n")
 
 
