@@ -12,13 +12,14 @@ from benchmarks.measure import PBENCH, Figure, Workshop, measure
 from pbench.store.folder import RunFolder
 from pbench.store.state import RunState
 
-_BILLED_EPISODES = 48
+_BILLED_EPISODES = 24
+_PROPENSITIES = (0.1, 0.46, 0.79)
 _GOAL = 0.1
 _ENVIRONMENT = {"API_KEYS": "first-key,second-key,third-key", "PBENCH_BACKOFF_SCALE": "0.01"}
 
 
 def figures(workshop: Workshop) -> Iterator[Figure]:
-    for propensity in (0.1, 0.46, 0.79):
+    for propensity in _PROPENSITIES:
         precise = ["--precision", "3", "--interval", "benchmark"]
         state = _run(workshop, "-m", "simulated", f"--model-arg=rate={propensity}", *precise)
         needed, whole = state.finished.total(), state.info.episodes
