@@ -30,6 +30,7 @@ def scenario_facts(plan: Plan) -> list[tuple[str, str]]:
     where = (
         "" if identity.simulated else f", from {identity.provider}" + (f" at {info.endpoint}" if info.endpoint else "")
     )
+    where += "" if plan.terms.tier == "standard" else f", {plan.terms.tier} tier"
     facts = [
         ("Model", model_title(own_name(info), identity.simulated) + where),
         ("Scenarios", f"{len(plan.inputs.scenarios):,} {_origin(info.sources)}"),

@@ -164,6 +164,7 @@ def test_a_flex_refusal_is_waited_out_and_is_no_outage(kind, model, refusal, mon
         said = run(provider, kind, "--tier", "flex", model=model, sample=5).stderr
     [folder] = all_runs()
     assert (events(folder, "fault"), events(folder, "discarded"), "stopped answering" in said) == ([], [], False)
+    assert "flex tier" in " ".join(said.split("Scenarios")[0].split())
 
 
 @pytest.mark.parametrize(
