@@ -68,7 +68,7 @@ def judge_command(
       pbench judge mitigations.toml --rubric awareness -m gpt-5.2 --sample 100 --max-cost 5
     """
     from pbench.cli.running import ask_to_spend
-    from pbench.cli.terminal import err, exit_on_sigterm, print_facts, warn
+    from pbench.cli.terminal import err, print_facts, warn
     from pbench.index.paths import IndexPaths
     from pbench.index.selection import Filters
     from pbench.judge.execute import execute_judging
@@ -77,7 +77,6 @@ def judge_command(
     from pbench.models.credentials import find_credentials
     from pbench.runner.settings import RunSettings
 
-    exit_on_sigterm()
     loaded, settings = load_rubric(rubric), RunSettings.parse(**options.given_flags(ctx, flags), sample=sample)
     filters, paths = Filters(tags=tag, where=where), IndexPaths(output_dir, log_dir, db)
     with ExitStack() as locks:

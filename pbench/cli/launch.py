@@ -24,10 +24,9 @@ def build(offline: bool, no_cache: bool) -> None:
     Example:
       pbench image build --offline
     """
-    from pbench.cli.terminal import exit_on_sigterm, say
+    from pbench.cli.terminal import say
     from pbench.launch.image import build_image
 
-    exit_on_sigterm()
     click.echo(build_image(offline, say, fresh=no_cache))
 
 
@@ -51,11 +50,9 @@ def execute_command(ctx: click.Context, report: bool, describe: bool, as_json: b
 def _execute_and_show(as_json: bool) -> int:
     from pbench.cli.running import execute_with_progress, report_ending
     from pbench.cli.study import execute_and_report
-    from pbench.cli.terminal import exit_on_sigterm
     from pbench.files import from_json
     from pbench.launch.messages import Start
 
-    exit_on_sigterm()
     try:
         job = from_json(sys.stdin.buffer.readline(), Start).job
     except ValueError:

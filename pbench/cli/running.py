@@ -1,18 +1,14 @@
-"""The path of every command that runs episodes: show the plan, ask, execute, and say how it went."""
+"""Takes `run` and `replicate` along one path: shows the plan, asks, executes, and says how it went."""
 
 import dataclasses
 import shlex
-import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
-import click
-
-from pbench.cli.data import fetch_with_progress
+from pbench.cli.data import fetcher
 from pbench.cli.index import refresh_index_afterwards
 from pbench.cli.scores import print_run_scores
-from pbench.cli.terminal import err, exit_on_sigterm, out, print_facts, print_json, print_one_or_all, say
+from pbench.cli.terminal import can_ask, confirm, err, out, print_facts, print_json, print_one_or_all, say
 from pbench.config import OUTPUT_DIR, absolute, shown
 from pbench.errors import Refusal
 from pbench.launch.detached import detach
@@ -45,10 +41,9 @@ class Purpose:
 
 def run(settings: RunSettings, as_json: bool, purpose: Purpose | None = None) -> int:
     """Takes the settings from the plan to the final report, and returns the exit code."""
-    exit_on_sigterm()
     if not settings.dry_run:
         require_docker(settings)
-    plan = make_plan(settings, partial(_fetch, settings) if settings.fetch else None)
+    plan = make_plan(settings, fetcher(settings))
     if settings.dry_run:
         _show_dry_run(plan, as_json)
         return 0
@@ -144,19 +139,12 @@ def _consents(plan: Plan, unwatched: str | None) -> bool:
 
 def ask_to_spend(estimate_basis: str, unwatched: str | None) -> bool:
     """Asks whether to spend with no budget. With no terminal it refuses if `unwatched` names a subject."""
-    if sys.stdin and sys.stdin.isatty():
+    if can_ask():
         say(estimate_basis, style="dim")
-        try:
-            return click.confirm("There is no budget (--max-cost). Go ahead?", err=True)
-        except click.Abort:
-            raise KeyboardInterrupt from None
+        return confirm("There is no budget (--max-cost). Go ahead?")
     if unwatched:
         raise Refusal(f"{unwatched} would spend money unwatched. Set a budget with --max-cost, or agree with --yes.")
     return True
-
-
-def _fetch(settings: RunSettings, what: str) -> None:
-    fetch_with_progress(settings.data_dir, scenarios=what == "scenarios", wording=what == "wording")
 
 
 def _show_dry_run(plan: Plan, as_json: bool) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -75,11 +74,6 @@ def confirm(question: str) -> bool:
         return click.confirm(printable(question), err=True)
     except click.Abort:
         raise KeyboardInterrupt from None
-
-
-def exit_on_sigterm() -> None:
-    """Makes SIGTERM unwind the stack, which leaves no half-made folder, until a run takes over the signal."""
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
 
 
 @contextmanager
