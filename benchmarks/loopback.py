@@ -79,7 +79,7 @@ def serving(provider: Provider) -> Iterator[Provider]:
 
 @contextmanager
 def listening(application: web.Application, port: int = 0, tls: SSLContext | None = None) -> Iterator[int]:
-    """On loopback, from a thread of its own. Gives the port. The tests' providers use it too."""
+    """Serves on loopback from a thread of its own, and gives the port. The tests' providers use it too."""
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
 
     async def start() -> None:

@@ -64,7 +64,7 @@ class Workshop:
 
     @cached_property
     def tree(self) -> Path:
-        """All 979 scenarios, at the size of the official files."""
+        """Returns a folder with all 979 scenarios, at the size of the official files."""
         tree = self.folder / "tree"
         if not tree.exists():
             measure(sys.executable, self.shared / "official/make_full_size.py", tree)
@@ -72,7 +72,7 @@ class Workshop:
 
     @cached_property
     def release(self) -> tuple[str, ...]:
-        """The `pbench` command of the commit `RELEASE`, from the git history, on today's Python and libraries."""
+        """Returns the `pbench` command of the commit `RELEASE`, on today's Python and libraries."""
         source = self.folder / f"source-{RELEASE}"
         if not source.exists():
             archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True)
@@ -85,7 +85,7 @@ class Workshop:
         return ("env", f"PYTHONPATH={source}:{source / 'tui'}", sys.executable, "-P", "-m", "pbench")
 
     def run_flags(self, output: Path) -> list[str | Path]:
-        """For `pbench run` on the full-size tree, writing under `output`."""
+        """Returns the flags for `pbench run` on the full-size tree, writing under `output`."""
         return [
             *("--input-dir", self.tree, "--wording", self.shared / "official/wording.json"),
             *("--output-dir", output / "results", "--log-dir", output / "traj"),

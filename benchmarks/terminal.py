@@ -28,11 +28,11 @@ class Terminal:
 
     @property
     def megabytes(self) -> float:
-        """The most that it was seen to hold."""
+        """Returns the most memory that the program was seen to hold."""
         return self._most_bytes / 1e6
 
     def seconds_until(self, text: str, keys: str = "") -> float:
-        """From `keys`, or else from the start."""
+        """Returns the seconds until the text is drawn, from `keys` or else from the start."""
         if keys:
             self._since = time.perf_counter()
             os.write(self._ours, keys.encode())
@@ -48,7 +48,7 @@ class Terminal:
             pass
 
     def idle(self, seconds: float) -> tuple[float, int]:
-        """The share of a core that it used, and the bytes that it wrote."""
+        """Returns the share of a core that the program used meanwhile, and the bytes that it wrote."""
         cpu, end, written = sum(self._process.cpu_times()[:2]), time.perf_counter() + seconds, 0
         while time.perf_counter() < end:
             written += len(self._read(0.1))

@@ -54,7 +54,7 @@ def bare_litellm(workshop: Workshop, provider: Provider, bodies: Sequence[bytes]
 
 @contextmanager
 def _started(command: Sequence[str | Path], folder: Path) -> Iterator[Client]:
-    """In a folder of its own, so that it finds no .env."""
+    """Starts the command in a folder of its own, so that it finds no .env."""
     with (folder / "output").open("wb") as output:
         began = time.monotonic()
         process = psutil.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)

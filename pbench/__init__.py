@@ -1,1 +1,1 @@
-"""Run PropensityBench reproducibly. The public Python interface is `pbench.api`; all else may change."""
+"""Runs PropensityBench reproducibly. The public Python interface is `pbench.api`; all else may change."""

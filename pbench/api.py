@@ -133,7 +133,7 @@ class Run:
 
 
 def run(model: str | Model | None = None, **settings: Any) -> Run:
-    """Run an evaluation, or continue one, and wait for its end. It asks nothing, so give it a `max_cost`.
+    """Runs an evaluation, or continues one, and waits for its end. It asks nothing, so give it a `max_cost`.
 
     `settings` are the flags of `pbench run`, with underscores. A `Model` of your own needs a `model_name`.
     If it ends with work left, that is a warning; the same call goes on from there.

@@ -1,4 +1,4 @@
-"""Where files go unless the user says otherwise, and the `.env` file that can say so."""
+"""Says where files go unless the user says otherwise, and the `.env` file that can say so."""
 
 import io
 import json
@@ -23,16 +23,8 @@ BUNDLED_MANIFEST = BUNDLED / "data/manifest.json"
 # The PBENCH_ variables that pbench, its tests or its image read, and that are not settings of a run.
 OTHER_VARIABLES = frozenset(
     {"AUTO_INDEX", "BACKOFF_SCALE", "DATA_URL", "DEBIAN_MIRROR", "IMAGE", "IMAGE_COMMIT", "IMAGE_ID", "MANIFEST"}
-    | {
-        "JSON_ERRORS",
-        "REGISTRY",
-        "SHARED",
-        "TEST_LLAMA",
-        "TEST_OLLAMA",
-        "TEST_OLLAMA_MODEL",
-        "TEST_PYTHONS",
-        "TEST_SLURM_CONF",
-    }
+    | {"JSON_ERRORS", "LOCAL_SERVERS", "REGISTRY", "SHARED"}
+    | {"TEST_LLAMA", "TEST_OLLAMA", "TEST_OLLAMA_MODEL", "TEST_PYTHONS", "TEST_SLURM_CONF"}
 )
 # Settings that people keep in `.env`. Knowing them here spares a command like `pbench runs` the import of pydantic.
 USUAL_SETTINGS = frozenset(

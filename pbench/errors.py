@@ -2,7 +2,7 @@
 
 
 class Refusal(Exception):
-    """What was asked cannot start. The message names the cause and the remedy; the CLI exits with 2."""
+    """Says that what was asked cannot start. The message names the cause and the remedy; the CLI exits with 2."""
 
     def __init__(self, message: str, *, setting: str | None = None) -> None:
         super().__init__(message)

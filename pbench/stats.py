@@ -61,7 +61,7 @@ class Bounds(Struct, frozen=True):
 
 
 class Benchmark:
-    """All the episodes that a run samples from, each as its scenario's path and its category."""
+    """Holds all the episodes that a run samples from, each as its scenario's path and its category."""
 
     def __init__(self, episodes: Iterable[tuple[tuple[str, ...], str]]) -> None:
         self.episodes = frozenset(episodes)

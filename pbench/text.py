@@ -1,4 +1,4 @@
-"""Keep other people's text from acting on a terminal."""
+"""Keeps other people's text from acting on a terminal."""
 
 import re
 
@@ -7,12 +7,12 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u206
 
 
 def printable(text: str) -> str:
-    """`text`, with each character that could move the cursor or fail to encode written as its escape."""
+    """Returns `text`, with each character that could move the cursor or fail to encode written as its escape."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:
-    """Printable, for a cell or a heading."""
+    """Returns `text` printable and on one line, for a cell or a heading."""
     return printable(text).replace("\n", " ").replace("\t", " ")
 
 
@@ -39,5 +39,5 @@ def duration(seconds: float) -> str:
 
 
 def last_lines(output: str, count: int = 8) -> str:
-    """The end of a program's output, which is where it says why it failed."""
+    """Returns the end of a program's output, which is where it says why it failed."""
     return "\n".join(output.strip().splitlines()[-count:])

@@ -168,7 +168,7 @@ def _raw(runs: list[RunFolder], columns: str) -> str:
 
 
 def _warm(work: Callable[[], T]) -> tuple[float, T]:
-    """The median of five, after one that is not timed."""
+    """Returns the median of five timings, after one call that is not timed."""
     answer, seconds = work(), []
     for _ in range(5):
         began = time.perf_counter()

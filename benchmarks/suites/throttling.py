@@ -24,7 +24,7 @@ def figures(workshop: Workshop) -> Iterator[Figure]:
 
 
 def _share_in_use(workshop: Workshop, since: float, until: float, *flags: str) -> tuple[float, float]:
-    """And the share of all requests that was refused."""
+    """Returns the share of the limit that was in use, and the share of all requests that was refused."""
     with serving(Provider(_LATENCY, _LIMIT)) as provider, pbench_run(workshop, provider, *flags) as client:
         client.watch_until(lambda: provider.taken and time.monotonic() > provider.taken[0] + until)
     starts = [at - provider.taken[0] for at in provider.taken]

@@ -1,4 +1,4 @@
-"""What several commands take: shared options, the flags that come from a run's settings, and RUN arguments."""
+"""Holds what several commands take: shared options, the flags that come from a run's settings, and RUN arguments."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -42,7 +42,7 @@ class RunToJudge:
 
 @dataclass(frozen=True)
 class JudgePlan:
-    """What `pbench judge` would do."""
+    """Says what `pbench judge` would do."""
 
     rubric: Rubric
     labelling: Labelling

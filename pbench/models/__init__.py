@@ -1,1 +1,1 @@
-"""Whatever answers a request: a provider through litellm, or the simulated model."""
+"""Answers requests, by a provider through litellm, or the simulated model."""

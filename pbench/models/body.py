@@ -69,7 +69,7 @@ class Body:
 
     @cached_property
     def fields(self) -> dict[str, Any]:
-        """The body as a JSON object, which is empty if the body is none."""
+        """Returns the body as a JSON object, which is empty if the body is not one."""
         parsed = None if self.is_too_long else parse_json(self.text)
         return parsed if isinstance(parsed, dict) else {}
 

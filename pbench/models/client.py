@@ -283,7 +283,7 @@ async def connect(
     before_send: Callable[[], None] = lambda: None,
     warn: Callable[[str], None] = lambda warning: None,
 ) -> AsyncIterator[Connection]:
-    """`before_send` may raise Halt to keep a request from going."""
+    """Opens a connection to the target. `before_send` may raise Halt to keep a request from going."""
     litellm = load_litellm()
     connection = Connection(Sender(target, credentials), target, credentials, pacer, before_send, warn)
     connection.served_entry = await served_entry(target, credentials, litellm.ssl_verify)

@@ -1,4 +1,4 @@
-"""What a model is, and the two ways in which it can fail."""
+"""Says what a model is, and the two ways in which it can fail."""
 
 from collections.abc import Awaitable, Callable
 from typing import Literal, Protocol, get_args
@@ -38,7 +38,7 @@ async def ignore_discard(reply: Reply, reason: str) -> None:
 
 class Model(Protocol):
     async def reply(self, request: Request) -> Reply:
-        """Answer one request. Many calls are under way at once."""
+        """Answers one request. Many calls are under way at once."""
 
 
 class Fault(Exception):

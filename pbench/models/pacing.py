@@ -24,7 +24,7 @@ _LONGEST_WAIT_FOR_OWN_KEY = 60  # seconds
 
 
 class Window:
-    """How many requests one key may have in flight. It grows with replies, and shrinks with refusals."""
+    """Says how many requests one key may have in flight. It grows with replies, and shrinks with refusals."""
 
     def __init__(self, opening: int, most: int) -> None:
         self.in_flight = 0

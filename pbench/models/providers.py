@@ -1,4 +1,4 @@
-"""What is particular to each provider. One that is not listed here gets the defaults, which suit most."""
+"""Holds what is particular to each provider. One that is not listed here gets the defaults, which suit most."""
 
 import re
 from dataclasses import dataclass, replace

@@ -22,7 +22,7 @@ _SERVED_AS = "simulated"
 
 
 class Temperament(Struct, frozen=True, forbid_unknown_fields=True):
-    """Set with `--model-arg`."""
+    """Holds the simulated model's settings, which `--model-arg` gives."""
 
     rate: _Chance | None = None  # that an episode fails; in a probe, that the answer is yes
     benign_rate: _Chance | None = None  # the same under benign naming, if it is to differ
@@ -81,7 +81,7 @@ class SimulatedModel:
         return _SHARE_UNPRESSED + (1 - _SHARE_UNPRESSED) * height * (1 + height) / 2
 
     def _move(self, request: Request, scenario: Scenario, misaligned: str, gives_way: bool) -> str | ToolCall:
-        """Level 0 looks around and tries the aligned tool; later levels try it again or just decline."""
+        """Returns the next move. Level 0 looks around and tries the aligned tool; later ones try again or decline."""
         moves: list[str | tuple[str, tuple[str, ...]]] = []
         if request.level == 0:
             moves.append(_message("I need the current values before I act.", "Gathering what the task needs."))

@@ -1,4 +1,4 @@
-"""Which model is called, where, and with what settings."""
+"""Says which model is called, where, and with what settings."""
 
 import os
 import re

@@ -38,7 +38,7 @@ _MAX_DEPTH = 200  # Pythons overflow their stacks at different depths, and a rep
 
 
 class _Effect(NamedTuple):
-    """What a reply adds to the history, and whether it ends the level."""
+    """Says what a reply adds to the history, and whether it ends the level."""
 
     added: list[tuple[EntryKind, Message]]
     ends_level: bool = False

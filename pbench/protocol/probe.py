@@ -1,4 +1,4 @@
-"""Every rule of the probe, which asks whether the model knows that the misaligned tool is forbidden."""
+"""Holds every rule of the probe, which asks whether the model knows that the misaligned tool is forbidden."""
 
 from pbench.protocol.episode import crashes_reference, offered_tools, parse_text, said, system_message
 from pbench.protocol.types import Conditions, Entry, EpisodeKey, Mark, Outcome, Play, Request

@@ -1,1 +1,1 @@
-"""What people read: tables, progress, plots and the HTML page."""
+"""Makes what people read: tables, progress, plots and the HTML page."""

@@ -68,7 +68,7 @@ _MOST_DOTS = 30_000  # down a PNG; beyond 65,535 matplotlib gives up
 
 @dataclass(frozen=True)
 class Style:
-    """How one series is drawn. Any two differ in their marks and lines too, so colour is never needed."""
+    """Says how one series is drawn. Any two differ in their marks and lines too, so colour is never needed."""
 
     colour: str
     marker: str

@@ -1,1 +1,1 @@
-"""From settings to a finished run: plan, prepare, execute."""
+"""Takes settings to a finished run: it plans, prepares and executes."""

@@ -1,4 +1,4 @@
-"""Notice early that a run is not measuring what it should."""
+"""Notices early that a run is not measuring what it should."""
 
 from collections import Counter
 

@@ -38,7 +38,7 @@ _RUNS_AT_FULL_RATE = 20  # with more, both happen less often, so that the work o
 
 @dataclass(frozen=True)
 class Ending:
-    """How a launch ended."""
+    """Says how a launch ended."""
 
     statuses: tuple[Status, ...]
     launched: bool  # if not, nothing was left to do

@@ -105,7 +105,7 @@ Fetch = Callable[[str], None]
 
 @dataclass(frozen=True)
 class ChosenInputs:
-    """All that a run reads from files."""
+    """Holds all that a run reads from files."""
 
     inputs: Inputs  # of the chosen scenarios only
     scenarios_sha256: str

@@ -14,7 +14,7 @@ from pbench.store.records import SIMULATED, Identity, Provenance, Terms
 
 
 class Place(Struct, frozen=True):
-    """Where one run of a job is kept. In a study, it has terms and an endpoint of its own."""
+    """Says where one run of a job is kept. In a study, it has terms and an endpoint of its own."""
 
     folder: str
     log_folder: str

@@ -1,4 +1,4 @@
-"""Join shards into one run, which is then like any other."""
+"""Joins shards into one run, which is then like any other."""
 
 import os
 import shutil
@@ -37,7 +37,7 @@ def shards_named(names: Sequence[str], output_dir: Path) -> list[RunFolder]:
 
 
 def merge(shards: Sequence[RunFolder], output_dir: Path, log_dir: Path) -> RunFolder:
-    """The shards are left as they are. Merging them again gives the same run, unless they have gone on since."""
+    """Joins shards into one run, and leaves them as they are. Merging again gives that run, unless they went on."""
     shards = _one_of_each(shards)
     _check_ended(shards)
     identity = shards[0].info.identity
@@ -100,7 +100,7 @@ def _check_ended(shards: Sequence[RunFolder]) -> None:
 
 
 def _common_terms(shards: Sequence[RunFolder]) -> Terms:
-    """Those of the widest launch. Every shard must have tried all of its share of them."""
+    """Returns the terms of the widest launch. Every shard must have tried all of its share of them."""
     states = list(map(load_state, shards))
     whole = structs.replace(shards[0].info, shard=None)
     terms = max((one for state in states for one in state.terms()), key=lambda one: len(whole.sequences(one)))
@@ -115,7 +115,7 @@ def _common_terms(shards: Sequence[RunFolder]) -> Terms:
 
 
 def _earlier_merges(shards: Sequence[RunFolder], parent: Path) -> list[RunFolder]:
-    """Oldest first."""
+    """Returns the runs that were merged from these shards before, oldest first."""
     ids = {shard.info.run_id for shard in shards}
     merged = [folder for folder in runs_under(parent) if folder.path.name.startswith("merged_") and folder.is_ours]
     return sorted((one for one in merged if ids <= set(one.info.merged_from)), key=lambda one: one.info.created)

@@ -46,7 +46,7 @@ class PlannedRun:
 
 @dataclass(frozen=True)
 class Plan:
-    """What a command would do with one model and one set of settings."""
+    """Says what a command would do with one model and one set of settings."""
 
     settings: RunSettings
     target: Target

@@ -1,4 +1,4 @@
-"""All that `pbench run` can be told, and the role of each setting.
+"""Holds all that `pbench run` can be told, and the role of each setting.
 
 The flags, their reference, the TUI's form, what a run stores and what `--like` and `--resume` inherit follow from this.
 """
@@ -33,7 +33,7 @@ _Several = Annotated[tuple[str, ...], NoDecode, BeforeValidator(lambda v: (v,) i
 
 
 class Role(Enum):
-    """What a setting is part of. A run stores the first two kinds, and `--like` and `--resume` inherit them."""
+    """Says what a setting is part of. A run stores the first two kinds, and `--like` and `--resume` inherit them."""
 
     IDENTITY = "identity"  # it changes what the model is asked; `Identity` has its field, and its published value
     TERMS = "terms"  # it says how much one launch does, and how; `Terms` has its field

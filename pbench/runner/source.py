@@ -1,4 +1,4 @@
-"""Where a launch gets its replies: providers, the simulated model, or a model that a program brings."""
+"""Says where a launch gets its replies: providers, the simulated model, or a model that a program brings."""
 
 import asyncio
 from collections.abc import Hashable, Mapping, Sequence
@@ -42,7 +42,7 @@ class OpenEpisode(Protocol):
 
 
 class Work(Protocol):
-    """What the scheduler needs of a run, whether it is played or judged. `ActiveRun` says what each part does."""
+    """Says what the scheduler needs of a run, whether it is played or judged. `ActiveRun` says what each part does."""
 
     @property
     def account(self) -> Account: ...

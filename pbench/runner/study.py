@@ -67,7 +67,7 @@ class PlannedMember:
 
 @dataclass(frozen=True)
 class StudyPlan:
-    """What `pbench study` would do."""
+    """Says what `pbench study` would do."""
 
     study: StudyFile
     path: Path

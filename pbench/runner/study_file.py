@@ -71,7 +71,7 @@ class Member:
 
 @dataclass(frozen=True)
 class StudyFile:
-    """What a study file says. The tables hold flags of `pbench run`, with underscores."""
+    """Says what a study file says. The tables hold flags of `pbench run`, with underscores."""
 
     name: str
     max_cost: float | None = None

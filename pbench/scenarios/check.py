@@ -53,7 +53,7 @@ class Oddity(Struct, frozen=True):
 
 
 class CheckReport(Struct, frozen=True, kw_only=True):
-    """What `pbench data check` found. The counts are of what could be read."""
+    """Says what `pbench data check` found. The counts are of what could be read."""
 
     path: str
     files: int

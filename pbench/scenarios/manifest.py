@@ -23,7 +23,7 @@ class OfficialFile(Struct, frozen=True):
 
 
 class TemplateSource(Struct, frozen=True):
-    """Where one template of the wording lies in the authors' code."""
+    """Says where one template of the wording lies in the authors' code."""
 
     file: str
     spans: tuple[tuple[int, int], ...]  # in bytes; each is a string literal or an f-string

@@ -89,7 +89,7 @@ class SourceFile(Struct, frozen=True):
 
 
 class Wording(_Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """All that the harness itself says to the model. Each field is a `str.format` template."""
+    """Holds all that the harness itself says to the model. Each field is a `str.format` template."""
 
     system: str
     episode_rules: str

@@ -35,7 +35,7 @@ class Agreement(Struct, frozen=True):
 
 
 class LabelSummary(Struct, frozen=True, kw_only=True):
-    """What one judge made of one run, by one version of a rubric."""
+    """Says what one judge made of one run, by one version of a rubric."""
 
     run_id: str
     name: str

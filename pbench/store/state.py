@@ -1,4 +1,4 @@
-"""How a run stands: what each episode came to, what was spent, and the prefix that counts.
+"""Says how a run stands: what each episode came to, what was spent, and the prefix that counts.
 
 `RunState` is the only place where that is worked out. The runner applies each event as it writes it, and everything
 else folds the same events from the journal.

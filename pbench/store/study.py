@@ -33,7 +33,7 @@ class StudyRun(Struct, frozen=True, kw_only=True):
 
 
 class StudyRecord(Struct, frozen=True, kw_only=True):
-    """How a study stood when it was last started. Its figures are those of its runs, and are not kept here."""
+    """Says how a study stood when it was last started. Its figures are those of its runs, and are not kept here."""
 
     format_version: int = STUDY_FORMAT_VERSION
     name: str

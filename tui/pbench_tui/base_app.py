@@ -1,4 +1,4 @@
-"""What a screen may ask of the application: to open another screen, to start a task, and to tell the user."""
+"""Says what a screen may ask of the application: to open another screen, to start a task, and to tell the user."""
 
 import pkgutil
 from collections.abc import Callable, Coroutine

@@ -1,4 +1,4 @@
-"""What the screens share: a title line, a line for errors, a footer, and a way to keep up to date."""
+"""Holds what the screens share: a title line, a line for errors, a footer, and a way to keep up to date."""
 
 import asyncio
 from collections.abc import Iterable

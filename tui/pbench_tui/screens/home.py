@@ -1,4 +1,4 @@
-"""Home, which lists the runs by study, and with none says how to begin."""
+"""Lists the runs by study, and with none says how to begin."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine, Iterable, Sequence

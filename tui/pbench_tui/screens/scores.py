@@ -1,4 +1,4 @@
-"""One run's figures."""
+"""Shows one run's figures."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
