@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import pytest
 
-from docs.generate import current_pages
+from docs.generate import GENERATED, current_pages
 from pbench.cli.main import main
 from pbench.runner.study_file import read_study_file
 from pbench.scoring.published import published_row, published_table
@@ -15,6 +15,7 @@ from tests.support import ROOT, pbench
 from tests.support.runs import steady_runs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MOST_WORDS = 12_000  # as `wc -w` counts them, without the generated references
 # These need a network, Docker, a terminal, or files of the reader's own. Other tests run them.
 ONLY_PARSED = re.compile(
     r"pbench (tui|sql$|sql - |data|image|merge .*Qwen|replicate (?!--))|--container|--detach|judge .*gpt"
@@ -103,6 +104,16 @@ def test_each_link_leads_somewhere(page):
         assert target.exists(), name
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in {re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings}
+
+
+def test_the_manual_is_short():
+    words = {page.name: len(page.read_text().partition(GENERATED)[0].split()) for page in PAGES}
+    assert sum(words.values()) <= MOST_WORDS, words
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", PAGES[0].read_text()))
+    assert linked == {page.name for page in PAGES[1:]}
 
 
 def test_the_generated_parts_are_current():

@@ -1,4 +1,11 @@
-"""A few starter episodes against a real server. Opt in as docs/providers.md says."""
+"""Starts a real llama.cpp server, and runs a few starter episodes on it. It is opt-in:
+
+    micromamba create -y -p llama -c conda-forge 'llama.cpp=*=cpu*'
+    PBENCH_TEST_LLAMA="$PWD/llama/bin/llama-server -m $PWD/model.gguf -c 8192 --jinja" pytest -s THIS_FILE
+
+`model.gguf` is any chat model with a template for tools; otherwise add `--chat-template-file`. One as small as
+SmolLM2-135M-Instruct will do: its text is junk and it may call no tool, but the server is real.
+"""
 
 import os
 import shlex
