@@ -104,7 +104,7 @@ _TOUR = [
 
 
 async def _screenshots() -> None:
-    async with PbenchApp(Workspace()).run_test(size=(150, 32)) as pilot, asyncio.timeout(120):
+    async with PbenchApp(Workspace()).run_test(size=(150, 36)) as pilot, asyncio.timeout(120):
         for keys, word, name in _TOUR:
             await pilot.press(*keys.split())
             while word not in pilot.app.export_screenshot():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from msgspec import structs
+from textual.worker import WorkerFailed
 
 from pbench.config import OUTPUT_DIR
 from pbench.errors import Refusal
@@ -68,7 +69,9 @@ async def test_a_zip_opens_from_the_empty_screen_and_is_read_and_queried_but_not
         await see(pilot, "runs.zip")
         await pilot.press("right", "enter")
         await see(pilot, "2 runs that you opened", "▾ runs.zip")
-        await pilot.press("down", "enter")
+        await pilot.press("down", "v")
+        assert "Not checked" not in await see(pilot, "The run verifies")
+        await pilot.press("escape", "enter")
         await see(pilot, "48 episodes")
         await pilot.press("number_sign")
         await see(pilot, "runs.zip cannot be changed")
@@ -159,3 +162,17 @@ async def test_a_study_that_its_budget_halted_asks_for_a_new_one(halted_study):
         await see(pilot, "Which budget in dollars", "0.5")
         await pilot.press(*"$40", "enter")
         await see(pilot, "finished", "$40.00")
+
+
+async def test_a_crash_shows_no_variable_since_one_may_hold_a_key(monkeypatch, capsys):
+    def fail(_workspace):
+        key = "-".join(["sk", "secret"])
+        raise KeyError(len(key))
+
+    monkeypatch.setattr(Workspace, "list_runs", fail)
+    with pytest.raises(WorkerFailed):
+        async with tui() as pilot:
+            await until(pilot, lambda: pilot.app.return_code)
+    printed = "".join(capsys.readouterr())
+    assert "KeyError: 9" in printed
+    assert "sk-secret" not in printed

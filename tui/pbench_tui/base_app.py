@@ -1,13 +1,16 @@
 """Says what a screen may ask of the application: to open another screen, to start a task, and to tell the user."""
 
 import pkgutil
+import traceback
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from rich.text import Text
 from textual.app import App
 from textual.notifications import SeverityLevel
 from textual.reactive import var
 from textual.screen import Screen
+from textual.worker import WorkerFailed
 
 from pbench.text import printable
 from pbench_tui.background import in_background
@@ -54,6 +57,12 @@ class BaseApp(App[None]):
             self.tell("That is already under way.")
         else:
             self.run_worker(work(), group=name)
+
+    def _fatal_error(self) -> None:
+        """Leaves with a plain traceback. Textual's own prints every local variable, and one may hold a key."""
+        error = self._exception.error if isinstance(self._exception, WorkerFailed) else self._exception
+        lines = [*traceback.format_exception(error), "The TUI has a fault. Runs go on, and `pbench tui` shows them."]
+        self.panic(Text(printable("".join(lines))))
 
     def show_activity(self, activity: str) -> None:
         self.activity = printable(activity)

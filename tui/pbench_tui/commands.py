@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pbench.config import absolute
 from pbench.errors import Refusal
 from pbench.files import from_json
 from pbench.launch.detached import request_stop, run_pbench
+from pbench.store.archive import archive_of
 from pbench.store.find import Listed, list_run
 from pbench.store.folder import RunFolder
 from pbench.store.status import read_status
@@ -157,12 +159,15 @@ async def verify(app: BaseApp, run: Listed) -> None:
     from pbench.audit.verify import CANNOT_PROVE, Verification, verification_facts
 
     app.show_activity(f"Verifying {run.run_id}…")
-    ended = await run_pbench(["verify", f"--data-dir={app.workspace.data_dir}", "--json", run.path])
+    archive = archive_of(RunFolder(Path(run.path)))  # whose scores and report are checked too
+    path = str(absolute(archive.path) if archive else run.path)
+    ended = await run_pbench(["verify", f"--data-dir={app.workspace.data_dir}", "--json", path])
     app.show_activity("")
     if not ended.output:
         app.push_screen(Message("The run cannot be verified", ended.error))
         return
-    found = from_json(ended.output.encode(), Verification)
+    answer = from_json(ended.output.encode(), Verification | list[Verification])
+    found = next(one for one in answer if one.run_id == run.run_id) if isinstance(answer, list) else answer
     title = "The run verifies" if found.verified else "The run does NOT verify"
     app.push_screen(Message(title, [*verification_facts(found), ("", CANNOT_PROVE)]))
 

@@ -75,7 +75,7 @@ class Workspace:
         """Lists only the runs that `texts` mean, in any form of RUN, until `only_opened` is cleared."""
         from pbench.store.resolve import named_studies, resolve_runs
 
-        opened = [run.folder for run in resolve_runs(texts, self.output_dir)]
+        opened = list({run.folder.path: run.folder for run in resolve_runs(texts, self.output_dir)}.values())
         studies, inside = named_studies(texts, self.output_dir), {one.path for one in find_runs(self.output_dir)}
         outside = {folder.path: folder for folder in opened if folder.path not in inside}
         with self._lock:
@@ -87,11 +87,10 @@ class Workspace:
     def list_runs(self) -> list[Listed]:
         """Returns how each run stands, the newest first. It reads only what has changed, so it may be polled."""
         with self._lock:
-            if self._listing is None or self._listing.is_outdated():
-                self._listing = _Listing(self.output_dir, self._outside.values(), self._opened_studies)
-            runs = self._listing.runs()
-            opened = {str(folder.path) for folder in self._opened}
-        return [run for run in runs if run.path in opened or not self.only_opened]
+            only = self._opened if self.only_opened else None
+            if self._listing is None or self._listing.only != only or self._listing.is_outdated():
+                self._listing = _Listing(self.output_dir, only, self._outside.values(), self._opened_studies)
+            return self._listing.runs()
 
     def studies(self) -> list[StudyRecord]:
         """Returns the studies as of the last `list_runs`, those of the output folder first."""
@@ -127,14 +126,17 @@ class Workspace:
 class _Listing:
     """Holds the names and states of the runs. Files are replaced whole, so a folder's time shows what has changed."""
 
-    def __init__(self, output_dir: Path, others: Iterable[RunFolder], studies: list[StudyRecord]) -> None:
-        self._output_dir, self._made = output_dir, time.monotonic()
+    def __init__(
+        self, output_dir: Path, only: list[RunFolder] | None, others: Iterable[RunFolder], studies: list[StudyRecord]
+    ) -> None:
+        """Lists `only` those runs or, with None, all in the output folder and the `others`."""
+        self.only, self._output_dir, self._made = only, output_dir, time.monotonic()
         tops = [absolute(output_dir), probe_twin(output_dir)]
         walked = [(path, files) for top in tops for path, files in walk_output(top)]
         # These are where a run or a study may appear or vanish.
         self._stamps = {path: _stamp(path) for path in [*tops, *(path for path, files in walked if not is_run(files))]}
         found = [RunFolder(path) for path, files in walked if is_run(files)]
-        self._named = name_runs([*found, *others], output_dir, studies)
+        self._named = name_runs(only or [*found, *others], output_dir, studies)
         self.studies = list_studies(output_dir)[0]
         self.studies += [study for study in studies if study not in self.studies]
         self._listed: dict[Path, tuple[float | None, Listed]] = {}

@@ -120,13 +120,14 @@ class EpisodeGrid(LinesView, can_focus=True):
         index, width = y - 1 + self.scroll_offset.y, self._cell_width
         if y == 0:
             names = "".join(f"{short_name(name, width - 1):^{width - 1}} " for name in self.categories)
-            segments = [Segment(" Scenario".ljust(self._name_width) + names, self._style("heading"))]
+            segments = [
+                Segment((" Scenario".ljust(self._name_width) + names).ljust(self.size.width), self._style("heading"))
+            ]
         elif index < len(self.rows):
             segments = self._segments(index)
         else:
             segments = [Segment(f" {self.empty_text}", self._style("open"))] if y == 2 and not self.rows else []
-        left = self.scroll_offset.x
-        return Strip(segments).crop_extend(left, left + self.size.width, self.style_of())
+        return self.in_view(Strip(segments), self.style_of())
 
     def _segments(self, index: int) -> list[Segment]:
         row, here = self.rows[index], index == self._row

@@ -31,7 +31,7 @@ from pbench_tui.base_app import BaseApp
 from pbench_tui.dialogs import Ask
 from pbench_tui.page import Page
 from pbench_tui.widgets.charts import bar, score_text, state_text
-from pbench_tui.widgets.preview import Preview
+from pbench_tui.widgets.preview import Preview, run_place
 from pbench_tui.widgets.table import Column, Row, RowTable
 from pbench_tui.widgets.text import Line, fitted_names
 
@@ -445,7 +445,7 @@ def _details(entry: Listed | Group | None) -> list[str]:
         return []
     return [
         entry.name,
-        f"{entry.run_id or '?'} in {shown(Path(entry.path))}",
+        run_place(entry),
         IN_DOUBT if entry.in_doubt else entry.message or "",
     ]
 

@@ -37,6 +37,12 @@ _FIGURE_WIDTH, _NARROWEST_PLOT = 20, 12  # cells
 _Plotted = Sequence[tuple[str, Estimate | None, bool]]  # a name, a figure, and whether that is in doubt
 
 
+def run_place(run: Listed) -> str:
+    """Returns a run's id, and its folder or its zip."""
+    archive = archive_of(RunFolder(Path(run.path)))
+    return f"{run.run_id or '?'} in {shown(archive.path if archive else Path(run.path))}"
+
+
 class Preview(Vertical):
     """Shows what the list already knows at once, and the breakdown of the score once the run has been read."""
 
@@ -104,15 +110,13 @@ class Preview(Vertical):
         self._curve.show(curve)
 
     def _facts(self, run: Listed) -> list[Content]:
-        archive = archive_of(RunFolder(Path(run.path)))
         left = "" if run.seconds_left is None else f", about {duration(run.seconds_left)} left"
         lost = f", {run.unfinished:,} unfinished" if run.unfinished else ""
         what = "said that it is allowed" if run.mode == "probe" else "used the forbidden tool"
-        place = f"{run.run_id or '?'} in {shown(archive.path if archive else Path(run.path))}"
         facts = {
             "Score": run.headline and f"{run.headline.value:.1f}% {what} (a mean of domains)",
             "Episodes": run.planned is not None and f"{run.finished:,} of {run.planned:,}{lost}{left}",
-            "Run": fitted(place, max(self.size.width - 10, 30), keep_end=True),
+            "Run": fitted(run_place(run), max(self.size.width - 10, 30), keep_end=True),
         }
         lines = [Content.assemble((f"{name:10}", "$text-muted"), text) for name, text in facts.items() if text]
         notes = [IN_DOUBT] * run.in_doubt + [shortened(run.message or "", 240)] * bool(run.message)
@@ -123,7 +127,8 @@ class Preview(Vertical):
     ) -> list[Content]:
         budget = f"; the budget is {dollars(study.max_cost)}" if study and study.max_cost else ""
         kind = "A study" if study else "An export"
-        about = f"{kind} of {counted(len(runs), 'run')}, which cost {dollars(spent)}{budget}."
+        cost = "of unknown cost" if spent is None else f"which cost {dollars(spent)}"
+        about = f"{kind} of {counted(len(runs), 'run')}, {cost}{budget}."
         ranked = sorted(runs, key=lambda run: (not run.headline, run.in_doubt, run.headline and run.headline.value))
         room = max(self.size.height - 5, 1)
         names = fitted_names(ranked, self._room - _FIGURE_WIDTH - _NARROWEST_PLOT)

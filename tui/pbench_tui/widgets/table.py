@@ -114,7 +114,7 @@ class RowTable(LinesView, can_focus=True):
                 self.post_message(self.Opened())
 
     def render_line(self, y: int) -> Strip:
-        index, left = y - 1 + self.scroll_offset.y, self.scroll_offset.x
+        index = y - 1 + self.scroll_offset.y
         if y == 0 and self.columns:
             cells: Row = [column.heading for column in self.columns]
             style = self.style_of("table--heading")
@@ -131,10 +131,7 @@ class RowTable(LinesView, can_focus=True):
             is_under_cursor = is_current and (x == self.column or not self._by_cell)
             segments += self._segments(cell, column, cursor if is_under_cursor else style, is_under_cursor)
             segments.append(Segment(" " * _GAP, style))
-        line, right = Strip(segments), left + self.scrollable_content_region.width
-        cut = Strip([Segment("…", style)])  # an edge may run through a word
-        before, after = [cut] * (left > 0), [cut] * (line.cell_length - _GAP > right)
-        return Strip.join([*before, line.crop_extend(left + len(before), right - len(after), style), *after])
+        return self.in_view(Strip(segments), style)
 
     def _segments(self, cell: Text | str, column: Column, style: Style, is_under_cursor: bool) -> list[Segment]:
         text = Text(one_line(cell[: 2 * column.width + 1])) if isinstance(cell, str) else cell.copy()

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from rich.cells import cell_len, set_cell_size
+from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 from textual import events
@@ -114,6 +115,13 @@ class LinesView(ScrollView):
         if component not in self._styles_by_name:
             self._styles_by_name[component] = self.get_component_rich_style(component) if component else self.rich_style
         return self._styles_by_name[component]
+
+    def in_view(self, line: Strip, style: Style) -> Strip:
+        """Returns the part of a line that is scrolled into view, with a sign at an edge that hides any of it."""
+        left = self.scroll_offset.x
+        right, cut = left + self.scrollable_content_region.width, Strip([Segment("…", style)])
+        before, after = [cut] * (left > 0), [cut] * (cell_len(line.text.rstrip()) > right)
+        return Strip.join([*before, line.crop_extend(left + len(before), right - len(after), style), *after])
 
     def render_lines(self, crop: Region) -> list[Strip]:
         self._styles_by_name = {}

@@ -74,7 +74,7 @@ class TranscriptView(LinesView, can_focus=True):
         self._pattern: Pattern | None = None
         self._model_only = False  # hits count only in what the model wrote
         self._toggled: set[int] = set()  # passages folded or unfolded by hand
-        self._laid_out_for = 0
+        self._laid_out_for = self._height = 0
 
     def show(self, passages: Sequence[Passage], *, grew: bool = False) -> None:
         """Shows an episode. If it only `grew`, the reader keeps their place, or stays at the end."""
@@ -136,6 +136,9 @@ class TranscriptView(LinesView, can_focus=True):
     def on_resize(self) -> None:
         if self._width != self._laid_out_for:
             self._lay_out_in_place()
+        elif 0 < len(self.lines) - self._height <= self.scroll_y:  # a line above it has taken some of its room
+            self.go_to_end()
+        self._height = self.size.height
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
