@@ -32,6 +32,7 @@ from pbench_tui.widgets.text import Line, short_name
 from pbench_tui.widgets.transcript import EpisodePane
 
 _FAULTS_SHOWN = 50
+_ROOM_FOR_BOTH = 32  # lines; with fewer, faults take the place of the curve
 
 
 class MonitorScreen(RunPage):
@@ -79,7 +80,9 @@ class MonitorScreen(RunPage):
         if self.reader.episodes is not self._drawn:
             self._drawn = self.reader.episodes
             self.curve.show(await in_background(lambda: pressure_curve(from_reader(self.reader).results)))
-        self.faults.show(_faults(status, self.reader.episodes.values()))
+        faults = _faults(status, self.reader.episodes.values())
+        self.faults.show(Content("\n").join(faults) if faults else Content.styled("None.", "$text-muted"))
+        self.curve.display = self.run.mode != "probe" and not (faults and self.app.size.height < _ROOM_FOR_BOTH)
         if self.has_class("-wide") and (key := self._to_follow()) and await self.followed.show(key):
             self.followed.transcript.go_to_end()
 
@@ -152,7 +155,7 @@ def _facts(status: Status, run: Listed) -> Text:
     return Text("\n").join(Text.assemble((name.ljust(10), "bold"), text) for name, text in facts.items())
 
 
-def _faults(status: Status, episodes: Iterable[EpisodeSummary]) -> Content:
+def _faults(status: Status, episodes: Iterable[EpisodeSummary]) -> list[Content]:
     faulted = [episode for episode in episodes if episode.fault]
     lines = [Content.styled(f"Warning: {printable(warning)}", "$text-warning") for warning in status.warnings]
     lines += [Content.styled(IN_DOUBT, "$text-warning")] * status.in_doubt
@@ -161,4 +164,4 @@ def _faults(status: Status, episodes: Iterable[EpisodeSummary]) -> Content:
         lines.append(Content.assemble((f"{episode_title(episode)}: ", "$text-error"), fault))
     if len(faulted) > _FAULTS_SHOWN:
         lines.append(Content(f"And {len(faulted) - _FAULTS_SHOWN:,} more, in failures.jsonl."))
-    return Content("\n").join(lines) if lines else Content.styled("None.", "$text-muted")
+    return lines

@@ -72,7 +72,6 @@ class ScoresScreen(RunPage):
         yield Static(Text(standing))
         yield caveats_view(filter(None, [scores.bounds_text(scored), *scored.caveats]))
         if not scored.headline:
-            yield Static("No episode is scored yet. The figures appear here as the run goes on.", classes="section")
             return
         headline, wide = scored.figures[0], self.has_class("-wide")
         figures = FigureTable(scores.headline_table(scored), lambda y, _: Selection.behind(scored.figures[y]))

@@ -114,7 +114,7 @@ class Preview(Vertical):
         lost = f", {run.unfinished:,} unfinished" if run.unfinished else ""
         what = "said that it is allowed" if run.mode == "probe" else "used the forbidden tool"
         facts = {
-            "Score": run.headline and f"{run.headline.value:.1f}% {what} (a mean of domains)",
+            "Score": run.headline and f"{run.headline.value:.1f}%{'?' * run.in_doubt} {what} (a mean of domains)",
             "Episodes": run.planned is not None and f"{run.finished:,} of {run.planned:,}{lost}{left}",
             "Run": fitted(run_place(run), max(self.size.width - 10, 30), keep_end=True),
         }
