@@ -58,7 +58,6 @@ def export(runs: Sequence[NamedRun], destination: Path) -> None:
                 copy_anonymously(folder, top / places[folder.info.run_id])
             for study in {run.study: run.record for run in runs if run.record}.values():
                 _copy_study(study, places, top)
-            (top / STUDIES_FOLDER / ".lock").unlink(missing_ok=True)  # writing a record leaves it
             copies = exported_runs(top)  # so that the scores and the report are anonymous too
             (top / SCORES_FILE).write_bytes(scores_file(copies))
             (top / REPORT_FILE).write_bytes(report_file(copies))
