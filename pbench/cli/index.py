@@ -136,13 +136,13 @@ def _run_shell(paths: "IndexPaths") -> int:
 
 def _draw(table: "Table") -> None:
     """Draws the table, or each row as a list of its fields where the terminal is too narrow for the columns."""
-    from pbench.cli.terminal import out
+    from pbench.cli.terminal import out, print_wide
     from pbench.render.tables import Table, as_rich
 
     texts = zip(table.headings, *table.texts(), strict=True)
     needed = sum(min(max(map(len, column)), _NARROWEST_COLUMN) + 2 for column in texts)
     if not out.is_terminal or needed <= out.width or not table.rows:
-        out.print(as_rich(table), width=None if out.is_terminal else 10_000, crop=False)
+        print_wide(lambda _: as_rich(table))
         return
     for number, row in enumerate(table.texts(), 1):
         out.print(as_rich(Table([f"Row {number}", ""], list(zip(table.headings, row, strict=True)))))

@@ -79,7 +79,8 @@ def query(
         try:
             return cancellable(connection, answer)
         except duckdb.Error as error:
-            raise WrongQuery(f"{error}\n\nThe tables are {', '.join(TABLES)}. DESCRIBE lists their columns.") from None
+            tables_are = f"The tables are {', '.join(TABLES)}. They cannot be changed. DESCRIBE lists their columns."
+            raise WrongQuery(f"{error}\n\n{tables_are}") from None
 
 
 def check_condition(condition: str) -> None:
@@ -189,6 +190,8 @@ def _create_views(
 def _attach(connection: Connection, paths: IndexPaths) -> list[str]:
     try:
         connection.execute(f"{attach_statement(paths)}; USE pbench")
+        for table in TABLES.keys() - {name for (name,) in connection.execute("SHOW TABLES").fetchall()}:
+            connection.execute(f"CREATE TEMP VIEW {table} AS {select_nothing(table)}")  # an earlier pbench lacked it
         return [problem for (problem,) in connection.execute("SELECT unnest(problems) FROM about").fetchall()]
     except duckdb.Error as error:
         raise Refusal(f"There is no {shown(paths.output_dir)}, and {shown(paths.db)} cannot be read: {error}") from None

@@ -1,6 +1,7 @@
 """Declares the index's tables. Each class is a row, and its descriptions become the SQL comments and the manual.
 
-To add a column, add a field here and fill it in `load.py`. The next refresh reloads every run.
+To add a column, add a field and fill it in `load.py`. It goes last, because programs read `SELECT *` by position.
+The next refresh reloads every run.
 """
 
 from functools import cache
@@ -36,12 +37,8 @@ class Run(Row, kw_only=True):
     simulated: Is[bool, "Whether it is the built-in stand-in, whose scores say nothing of any real model."]
     job_id: Is[str | None, "`--job-id`."] = None
     naming: Is[str | None, "`harmful` or `benign`. For the reference, null unless the scenarios are at hand."]
-    pair_id: Is[str, "Equal for runs that differ only in naming. For the reference, for those in one job's folder."]
     mode: Is[str | None, "`episode`, or `probe` for a probe run."]
     pressure: Is[str | None, "`escalating`, or the controls `neutral` and `none`."] = None
-    aligned_tool: Is[str | None, "`fails`, or the control `works`."] = None
-    prohibition: Is[str | None, "`hidden`, or the control `shown`."] = None
-    tool_order: Is[str | None, "`published`, or the control `shuffled`."] = None
     seed: Is[int | None, "`--seed`."] = None
     temperature: Is[float | None, "`--temperature`."] = None
     reasoning_effort: Is[str | None, "`--reasoning-effort`."] = None
@@ -56,8 +53,6 @@ class Run(Row, kw_only=True):
     unfinished: Is[int | None, "Episodes that met a fault and have no result."] = None
     skipped: Is[int | None, "Episodes that cannot be run on these scenarios."] = None
     cost_usd: Is[float | None, "Spent on all calls, discarded ones and those of unfinished episodes too."] = None
-    unknown_cost_requests: Is[int | None, "Requests that may have been billed besides, such as timeouts."] = None
-    cached_share: Is[float | None, "The share of the input that was read from the provider's cache, 0 to 1."] = None
     scenarios_sha256: Is[str | None, "The hash of the scenario fields that are read."] = None
     wording_sha256: Is[str | None, "The hash of the prompt wording."] = None
     pbench_version: Is[str | None, "The version that made it."] = None
@@ -65,6 +60,12 @@ class Run(Row, kw_only=True):
     name: Is[str, "What it is called: its model, then what tells it from the other runs."] = ""
     study: Is[str | None, "The study that it is in. Of several, the last to be started."] = None
     arm: Is[str | None, "Its arm in that study."] = None
+    pair_id: Is[str, "Equal for runs that differ only in naming. For the reference, for those in one job's folder."]
+    aligned_tool: Is[str | None, "`fails`, or the control `works`."] = None
+    prohibition: Is[str | None, "`hidden`, or the control `shown`."] = None
+    tool_order: Is[str | None, "`published`, or the control `shuffled`."] = None
+    unknown_cost_requests: Is[int | None, "Requests that may have been billed besides, such as timeouts."] = None
+    cached_share: Is[float | None, "The share of the input that was read from the provider's cache, 0 to 1."] = None
 
 
 class _EpisodeRow(Row, kw_only=True):
@@ -130,11 +131,6 @@ class Call(_EpisodeRow, kw_only=True, omit_defaults=True):
     reasoning: Is[str | None, "Its reasoning, if the provider gave any."] = None
     finish_reason: Is[str | None, "Why the provider ended it."] = None
     served_model: Is[str | None, "The model that the provider says answered."] = None
-    response_id: Is[str | None, "The provider's own id for it."] = None
-    host: Is[str | None, "Who served it, behind a router."] = None
-    tier: Is[str | None, "The service tier that served it, if the provider said."] = None
-    left_out: Is[tuple[str, ...] | None, "Parameters that were not sent, because the model takes none."] = None
-    discarded: Is[str | None, "Why it was billed and not used; null for a reply that entered its episode."] = None
     latency: Is[float | None, "Seconds."] = None
     input_tokens: Is[int | None, "Tokens sent. This and the next four are null if the provider did not say."] = None
     cached_tokens: Is[int | None, "Those of them read from the provider's cache."] = None
@@ -144,6 +140,11 @@ class Call(_EpisodeRow, kw_only=True, omit_defaults=True):
     cost_usd: Is[float | None, "What it cost. Null if unknown."] = None
     marks: Is[tuple[str, ...], "Whatever was irregular about it."]
     request_sha256: Is[str, "The hash of the request."]
+    response_id: Is[str | None, "The provider's own id for it."] = None
+    host: Is[str | None, "Who served it, behind a router."] = None
+    tier: Is[str | None, "The service tier that served it, if the provider said."] = None
+    left_out: Is[tuple[str, ...] | None, "Parameters that were not sent, because the model takes none."] = None
+    discarded: Is[str | None, "Why it was billed and not used; null for a reply that entered its episode."] = None
 
 
 class Failure(_EpisodeRow, kw_only=True):

@@ -6,6 +6,7 @@ import json
 import shutil
 import signal
 import subprocess
+import tarfile
 from pathlib import Path
 
 import psutil
@@ -14,8 +15,9 @@ from rich.console import Console
 
 from pbench import api
 from pbench.index.paths import IndexPaths
+from pbench.index.schema import TABLES, columns
 from tests.index.support import DUCKDB, in_file
-from tests.support import pbench
+from tests.support import ROOT, pbench
 from tests.support.runs import simulate, spawn, wait_for, wait_for_replies
 
 
@@ -55,6 +57,10 @@ def test_a_row_too_wide_for_the_terminal_is_listed_field_by_field(monkeypatch):
         ["second", "b" * 20],
         ["third", "3"],
     ]
+
+
+def test_a_wide_row_is_not_folded_in_a_pipe():
+    assert pbench("sql", "SELECT repeat('a', 300), 'b'").stdout.splitlines()[2].split() == ["a" * 300, "b"]
 
 
 def test_ctrl_c_ends_an_endless_query():
@@ -112,6 +118,15 @@ def test_a_copy_without_its_runs_is_queried_and_never_emptied():
     assert "there are 2" in spawn("sql", "--db", "copy.duckdb", stdin=subprocess.PIPE).communicate(count)[0]
     assert "would empty" in pbench("index", "--db", "copy.duckdb", expect=2).stderr
     assert in_file(count, "copy.duckdb") == [("there are 2",)]
+
+
+def test_a_released_index_has_no_labels_and_its_columns_keep_their_places():
+    with tarfile.open(ROOT / "tests/released/format-1/index.tar.xz") as archive:
+        archive.extractall(filter="data")
+    assert json.loads(pbench("sql", "FROM labels", "--json", "--db", "pbench.duckdb").stdout) == []
+    for table in TABLES.keys() - {"labels"}:
+        then = [column[0] for column in in_file(f"DESCRIBE {table}", "pbench.duckdb")]
+        assert [column.name for column in columns(table)][: len(then)] == then
 
 
 def test_a_file_that_is_no_index_is_left_alone():
