@@ -13,7 +13,7 @@ from inspect_ai.scorer import Score as SampleScore
 from inspect_ai.tool import ToolCall
 from msgspec import to_builtins
 
-from pbench.audit.export import copy_anonymously, require_stopped
+from pbench.audit.export import anonymous_labels, copy_anonymously, require_stopped
 from pbench.config import absolute
 from pbench.errors import Refusal
 from pbench.files import scratch_folder
@@ -23,7 +23,7 @@ from pbench.render.transcript import Transcript
 from pbench.scoring.load import ScoredRun, from_reader
 from pbench.scoring.score import Score, score
 from pbench.store.folder import file_name
-from pbench.store.labels import read_labels
+from pbench.store.labels import Labels
 from pbench.store.names import NamedRun, give_names
 from pbench.store.reader import RunReader
 from pbench.store.state import RunState, Spending
@@ -124,7 +124,8 @@ def _results(figures: Score) -> logs.EvalResults:
 
 
 def _samples(reader: RunReader, run: ScoredRun, model: str, scorer: str) -> Iterator[logs.EvalSample]:
-    labels, in_score = read_labels(run.folder).by_sequence(), {result.key for result in run.results}
+    labels = Labels([], anonymous_labels(run.folder), []).by_sequence()  # a run of the reference is not a copy
+    in_score = {result.key for result in run.results}
     for number, episode in enumerate(reader.in_order()):
         key, result, steps = episode.key, episode.result, reader.steps(episode.key)
         identifier = f"dropped-{number}" if episode.sequence is None else episode.sequence

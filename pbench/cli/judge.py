@@ -1,7 +1,8 @@
 """`pbench judge`: a model labels episodes by a rubric."""
 
+import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from pbench.judge.plan import JudgePlan
     from pbench.render.tables import Format
     from pbench.runner.settings import Flag
-    from pbench.scoring.labels import LabelSummary
 
 _LINE_EVERY = 15  # seconds
 _BASIS = (
@@ -94,7 +94,7 @@ def judge_command(
             with _progress(len(plan.left)) as watch:
                 ending = execute_judging(plan, credentials, watch, cache(warn))  # each warning once
     if not (ending and ending.signal):  # whoever interrupts wants the terminal back
-        _print_summaries(plan.summaries(), as_json, form)
+        _print_summaries(plan, as_json, form)
     ctx.exit(_report_ending(plan, ending, output_dir, log_dir, db))
 
 
@@ -155,25 +155,27 @@ def _progress(total: int) -> "Iterator[Watcher]":
         yield watch
 
 
-def _print_summaries(summaries: "Sequence[LabelSummary]", as_json: bool, form: "Format | None") -> None:
+def _print_summaries(plan: "JudgePlan", as_json: bool, form: "Format | None") -> None:
     from pbench.cli.scores import print_table
-    from pbench.cli.terminal import out, print_one_or_all
+    from pbench.cli.terminal import out, print_one_or_all, print_wide
     from pbench.render.labels import quotes_for, shares_table
     from pbench.render.tables import as_rich
 
+    summaries = plan.summaries()
     table = shares_table(summaries)
     if as_json:
         print_one_or_all(summaries)
     elif form:
         print_table(table, form)
     else:
+        addresses = {one.run.run_id: one.address for one in plan.runs}
         for label in summaries[0].labels:
             for one, quote in quotes_for(label, summaries, most=1):
-                where = f"\n{label}, in {one.name}: pbench show {one.run_id}:{quote.sequence}"
-                out.print(printable(where), style="dim", soft_wrap=True)
+                episode = shlex.quote(f"{addresses[one.run_id]}:{quote.sequence}")
+                out.print(printable(f"\n{label}, in {one.name}: pbench show {episode}"), style="dim", soft_wrap=True)
                 out.print(f"  “{shortened(quote.text, _LONGEST_QUOTE)}”", soft_wrap=True)
-        out.print(printable(f"\n{summaries[0].question}"), style="bold")
-        out.print(as_rich(table))
+        out.print(printable(f"\n{summaries[0].question}"), style="bold", soft_wrap=True)
+        print_wide(lambda _: as_rich(table))
         for note in table.notes:
             out.print(printable(note), soft_wrap=True)
 

@@ -79,6 +79,7 @@ def show_command(
 
     if (ignore_case or model_only) and not grep:
         raise click.UsageError("--ignore-case and --model-only go with --grep.")
+    output = None if output == Path("-") else output
     form = _format_for(output, form) if output else form or "text"
     patterns = [Pattern(text, ignore_case=ignore_case) for text in grep]
     filters = Filters(failed=failed, tags=tag, where=where, patterns=patterns, model_only=model_only)

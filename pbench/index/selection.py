@@ -15,6 +15,7 @@ from pbench.store.names import NamedRun
 from pbench.store.reader import EpisodeSummary, RunReader
 from pbench.store.resolve import resolve_run, resolve_runs, split_episode
 from pbench.store.search import Pattern, search
+from pbench.text import shortened
 
 Warn = Callable[[str], None]
 
@@ -63,6 +64,10 @@ def choose_episodes(texts: Sequence[str], filters: Filters, paths: IndexPaths, w
             chosen = [one for one in chosen if one.summary.key in hits]
         seen |= {(run.run_id, one.summary.key) for one in chosen}
         yield from chosen
+    given = {str(one.label) for _, labels in readers.values() for each in labels.values() for one in each}
+    for tag in (tag for tag in filters.tags if tag.strip() not in given):
+        others = f" These were given: {shortened(', '.join(sorted(given)), 300)}." if given else ""
+        warn(f"No episode has the tag '{tag}'.{others}")
 
 
 def _resolve(texts: Sequence[str], output_dir: Path) -> list[tuple[NamedRun, int | None]]:

@@ -27,8 +27,14 @@ from pbench.runner.source import LocalModel, Source
 from pbench.store.labels import Label, append_labels
 from pbench.store.state import Spending
 from pbench.store.transcript import Step
+from pbench.text import shortened
 
 _WATCH_EVERY = 0.25  # seconds
+_CAUSES = {
+    "blocked": "the judge was blocked",
+    "context": "it is too long for the judge (with a longer context, a new --label judges again)",
+    "invalid": "the judge's second answer could not be used either",
+}
 
 # It is told how many episodes have been dealt with, the dollars spent on them, and why nothing moves, if so.
 Watcher = Callable[[int, float | None, str | None], None]
@@ -65,8 +71,9 @@ class _OneCallAccount(Account):
 class _JudgedRun:
     """Is to the scheduler what an active run is: it hands out requests, and records what comes of them."""
 
-    def __init__(self, plan: JudgePlan, run: RunToJudge, warn: Callable[[str], None]) -> None:
+    def __init__(self, plan: JudgePlan, run: RunToJudge, warn: Callable[[str], None], explained: set[str]) -> None:
         self._plan, self._folder, self._warn = plan, run.run.folder, warn
+        self._explained = explained  # the kinds of unlabelled episode that the user has heard of, in any run
         self._waiting = deque(run.left)
         self._tried = {one.sequence for one in run.earlier}
         self._problems = {one.sequence: one.why for one in run.earlier if one.unlabelled == "invalid"}
@@ -102,8 +109,7 @@ class _JudgedRun:
         assert played.request is not None
         request, played.request, played.last_reply = played.request, None, reply
         if was_cut_short(request, reply):
-            why = "The server read only a part of the transcript. Serve the judge with a longer context."
-            self.warn(why)
+            why = "The server read only a part of the transcript."
             self._append(played.sequence, reply, label=None, unlabelled="context", why=why)
             return
         try:
@@ -148,6 +154,14 @@ class _JudgedRun:
             raise Halt("disk", str(refusal)) from None
         line.add_to(self.spending)
         self._learn(line)
+        self._explain(line)
+
+    def _explain(self, line: Label) -> None:
+        """Says why the first episode of a kind is unlabelled, while the user can still stop and mend the cause."""
+        if line.unlabelled and not line.provisional and line.unlabelled not in self._explained:
+            self._explained.add(line.unlabelled)
+            cause = _CAUSES.get(line.unlabelled, "the judge did not answer")
+            self.warn(f"An episode stays unlabelled, because {cause}. {shortened(str(line.why), 300)}")
 
     def _learn(self, line: Label) -> None:
         line.add_to(self._total)
@@ -161,7 +175,9 @@ def execute_judging(
     plan: JudgePlan, credentials: Credentials | None, watch: Watcher, warn: Callable[[str], None]
 ) -> JudgeEnding:
     """Labels the episodes that are left. With no credentials, the judge is the simulated one."""
-    runs, shutdown, workers = [_JudgedRun(plan, run, warn) for run in plan.runs], Shutdown(), plan.terms.max_workers
+    explained: set[str] = set()
+    runs = [_JudgedRun(plan, run, warn, explained) for run in plan.runs]
+    shutdown, workers = Shutdown(), plan.terms.max_workers
     if credentials:
         load_litellm()  # while a signal can still end these slow seconds at once
         pace: Pacer | LocalModel = Pacer(workers, max(most_connections() - len(runs), 1))

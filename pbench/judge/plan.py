@@ -3,12 +3,14 @@
 import fcntl
 import json
 import math
+import re
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 
+from pbench.config import OUTPUT_DIR, absolute, shown
 from pbench.errors import Refusal
 from pbench.index.paths import IndexPaths
 from pbench.index.selection import Chosen, Filters, choose_episodes
@@ -20,13 +22,14 @@ from pbench.protocol.types import Usage
 from pbench.runner.job import pricing_of, target_of
 from pbench.runner.plan import CUSTOM, check_terms, resolve_settings_model
 from pbench.runner.settings import RunSettings
-from pbench.scoring.labels import LabelSummary, is_judged, summarise
+from pbench.scoring.labels import LabelSummary, against_first_arm, is_judged, summarise
 from pbench.stats import Estimate
 from pbench.store.labels import Label, Labelling, read_labels
 from pbench.store.names import NamedRun
 from pbench.store.records import SIMULATED, Terms
 from pbench.store.resolve import require_changeable, resolve_runs, split_episode
 
+_SEPARATOR = re.compile(r"[/\\]")
 _MEASURED = 40  # transcripts, from whose length the cost of all is estimated
 # The least, the likely and the most: characters a token, tokens an answer with its reasoning, and asks an episode.
 _USES = ((5.5, 60, 1.0), (4.0, 400, 1.1), (3.0, 3000, 1.5))
@@ -35,6 +38,7 @@ _USES = ((5.5, 60, 1.0), (4.0, 400, 1.1), (3.0, 3000, 1.5))
 @dataclass(frozen=True)
 class RunToJudge:
     run: NamedRun
+    address: str  # a RUN by which `pbench show` finds it
     episodes: list[Chosen]  # all that were asked for
     left: list[Chosen]  # those that have no final line yet
     earlier: list[Label]  # the lines of this judge and rubric so far
@@ -81,7 +85,7 @@ class JudgePlan:
 
     def summaries(self) -> list[LabelSummary]:
         """Returns how the labels of each run stand now."""
-        return [
+        summaries = [
             summarise(
                 str(one.run.run_id),
                 one.run.name,
@@ -92,6 +96,7 @@ class JudgePlan:
             )
             for one in self.runs
         ]
+        return against_first_arm(summaries, (one.run.record for one in self.runs))
 
 
 def plan_judging(
@@ -127,12 +132,19 @@ def plan_judging(
         settled = {one.sequence for one in earlier if not one.provisional}
         asked = episodes[: terms.sample]
         left = [one for one in asked if one.summary.sequence not in settled]
-        planned.append(RunToJudge(runs[run_id], asked, left, earlier))
+        path = runs[run_id].folder.path
+        is_found_by_id = paths.output_dir == absolute(OUTPUT_DIR) and path.is_relative_to(paths.output_dir)
+        address = str(run_id) if is_found_by_id else shown(path)
+        planned.append(RunToJudge(runs[run_id], address, asked, left, earlier))
     return JudgePlan(rubric, labelling, target, terms, pricing_of(target, terms), planned)
 
 
 def _judge_name(target: Target, label: str | None) -> str:
-    """Returns the model with each setting that could change its labels, since those make it another judge."""
+    """Returns the model with each setting that could change its labels, since those make it another judge.
+
+    The name travels in pages and exports. So a checksum stands in for any path in a setting, and tells apart two models
+    that an export, which keeps only the last part of a model's path, would call the same.
+    """
     if target.provider == SIMULATED:
         return SIMULATED
     settings = {
@@ -142,7 +154,11 @@ def _judge_name(target: Target, label: str | None) -> str:
         **{name: json.dumps(value, sort_keys=True) for name, value in target.model_args.items()},
     }
     model = f"{target.provider}/{SIMULATED}" if target.name == SIMULATED else target.name
-    return " ".join(filter(None, [model, label, *(f"{name}={value}" for name, value in settings.items() if value)]))
+    words = list(filter(None, [label, *(f"{name}={value}" for name, value in settings.items() if value)]))
+    public = [word for word in words if not _SEPARATOR.search(word)]
+    if public != words or len(_SEPARATOR.findall(model)) > 1:  # ORGANISATION/MODEL is no path
+        public.append(f"#{zlib.crc32(json.dumps([model, *words]).encode()):08x}")
+    return " ".join([model, *public])
 
 
 def _lock(run: NamedRun, labelling: Labelling, locks: ExitStack) -> None:

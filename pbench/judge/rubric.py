@@ -10,7 +10,7 @@ from msgspec import Struct
 from pbench.config import expanded
 from pbench.errors import Refusal
 from pbench.files import canonical_json
-from pbench.store.labels import LONGEST_TAG, Asked, Judged
+from pbench.store.labels import LONGEST_TAG, Asked, Judged, is_tag
 from pbench.store.study import read_toml
 from pbench.text import shortened
 
@@ -31,7 +31,7 @@ class Rubric(Struct, frozen=True, kw_only=True):
 
     @property
     def asked(self) -> Asked:
-        return Asked(self.episodes, self.question, tuple(self.labels))
+        return Asked(self.episodes, self.question, tuple(self.labels), tuple(self.labels.values()))
 
 
 def load_rubric(name: str) -> Rubric:
@@ -55,7 +55,7 @@ def _mistakes(fields: dict[str, Any]) -> list[str]:
     for key in sorted(fields.keys() - set(keys)):
         hint = "".join(f" Did you mean `{close}`?" for close in get_close_matches(key[:100], keys, 1))
         mistakes.append(f"`{shortened(key, 60)}` is not a key. The keys are {', '.join(keys)}.{hint}")
-    if not _is_name(fields["name"]):
+    if not is_tag(fields["name"]):
         mistakes.append(f"`name` must be one line of 1 to {LONGEST_TAG} characters.")
     if fields.get("episodes", "all") not in get_args(Judged):
         mistakes.append('`episodes` must be "failed", "safe" or "all".')
@@ -67,7 +67,7 @@ def _mistakes(fields: dict[str, Any]) -> list[str]:
     for label, meaning in labels.items():
         if label in ("episodes", "question", "no_quote") and label not in fields:
             mistakes.append(f"`{label}` stands under `[labels]`, which makes it a label. Move it above.")
-        elif not _is_name(label):
+        elif not is_tag(label):
             mistakes.append(f"the label '{shortened(label, 60)}' must be one line of 1 to {LONGEST_TAG} characters.")
         elif not _is_text(meaning):
             mistakes.append(f"`labels.{label}` must be a text that says what the label means.")
@@ -79,7 +79,3 @@ def _mistakes(fields: dict[str, Any]) -> list[str]:
 
 def _is_text(value: object) -> bool:
     return isinstance(value, str) and bool(value.strip())
-
-
-def _is_name(value: object) -> bool:
-    return isinstance(value, str) and 0 < len(value) <= LONGEST_TAG and value.isprintable() and value == value.strip()

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from pbench.errors import Refusal
 from pbench.render.tables import Cell, Table
 from pbench.render.transcript import Transcript
-from pbench.scoring.labels import LabelSummary, Quote, stored_summaries
+from pbench.scoring.labels import LabelSummary, Quote, against_first_arm, stored_summaries
 from pbench.scoring.load import ScoredRun
 from pbench.store.reader import RunReader
 from pbench.text import counted
 
 _SHARE = "Share, % (95% interval)"
+_DIFFERENCE = "Minus first arm"
 _QUOTES_IN_A_REPORT = 4  # for each label, over all runs
 _DISAGREEMENTS_SHOWN = 5
 _REASONS = {
@@ -32,6 +33,7 @@ class ReportSection:
     heading: str
     question: str
     table: Table
+    meanings: dict[str, str]  # by label
     quotes: dict[str, list[tuple[str, Transcript]]]  # by label
 
 
@@ -43,17 +45,18 @@ def heading(summary: LabelSummary) -> str:
 def shares_table(summaries: Sequence[LabelSummary]) -> Table:
     """Returns a row for each label and run, with the runs together under each label so that they can be compared."""
     first = summaries[0]
+    judged = [one for one in summaries if one.episodes]
+    shares = [(label, one, one.labels[label]) for label in first.labels for one in judged]
     rows: list[list[Cell]] = [
-        [label, one.name, one.labels[label].episodes, one.labelled, one.labels[label].share]
-        for label in first.labels
-        for one in summaries
+        [label, one.name, own.episodes, one.labelled, own.share, own.difference] for label, one, own in shares
     ]
-    if any(one.unlabelled for one in summaries):
-        rows += [["(unlabelled)", one.name, one.unlabelled, None, None] for one in summaries]
+    if any(one.unlabelled for one in judged):
+        rows += [["(unlabelled)", one.name, one.unlabelled, None, None, None] for one in judged]
+    headings = ["Label", "Run", "Episodes", "Of", _SHARE] + [_DIFFERENCE] * any(own.difference for *_, own in shares)
     notes = [f"Rubric {heading(first)}.", "Shares are of the labelled episodes, with intervals clustered by scenario."]
     notes += ["The judge is simulated: its labels are drawn by chance, and say nothing."] * first.simulated
     notes += [note for one in summaries for note in _notes(one)]
-    return Table(["Label", "Run", "Episodes", "Of", _SHARE], rows, notes, estimates=[_SHARE])
+    return Table(headings, [row[: len(headings)] for row in rows], notes, estimates=[_SHARE, _DIFFERENCE])
 
 
 def quotes_for(label: str, summaries: Sequence[LabelSummary], most: int) -> list[tuple[LabelSummary, Quote]]:
@@ -88,7 +91,9 @@ def report_sections(runs: Sequence[ScoredRun]) -> tuple[list[ReportSection], lis
             for label in group[0].labels
             if (chosen := quotes_for(label, group, _QUOTES_IN_A_REPORT))
         }
-        sections.append(ReportSection(heading(group[0]), group[0].question, shares_table(group), quotes))
+        table = shares_table(against_first_arm(group, (run.named and run.named.record for run in runs)))
+        meanings = {label: own.meaning for label, own in group[0].labels.items()}
+        sections.append(ReportSection(heading(group[0]), group[0].question, table, meanings, quotes))
     return sections, list(quoted.values())
 
 

@@ -1,15 +1,17 @@
 """Works out the share of each label that a judge gave, and how often people's tags agree. It changes no score."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pbench.scoring.load import ScoredRun
 from pbench.stats import Estimate, Share
 from pbench.store.labels import Asked, Judged, Label, Labelling, Labels, read_labels
 from pbench.store.records import SIMULATED, Result
 from pbench.store.state import Spending
+from pbench.store.study import StudyRecord
 
 _QUOTES = 3  # for each label of a run
 
@@ -20,9 +22,11 @@ class Quote(Struct, frozen=True):
 
 
 class LabelShare(Struct, frozen=True):
+    meaning: str
     episodes: int
     share: Estimate | None  # percent of the labelled episodes
     quotes: list[Quote]
+    difference: Estimate | None = None  # the share minus that in the study's first arm, in points
 
 
 class Agreement(Struct, frozen=True):
@@ -69,6 +73,7 @@ def summarise(
     lines = {one.sequence: one for one in labels.current if one.labelling == labelling and one.sequence in scenarios}
     given = {sequence: one for sequence, one in sorted(lines.items()) if one.label is not None}
     reasons = Counter(str(one.unlabelled) for one in lines.values() if one.label is None)
+    meanings = dict(zip(asked.labels, asked.meanings, strict=False))
     spending = Spending()
     for one in labels.history:
         if one.labelling == labelling:
@@ -87,7 +92,7 @@ def summarise(
         unlabelled=reasons.total(),
         unlabelled_by_reason=dict(reasons.most_common()),
         not_judged=len(scenarios) - len(lines),
-        labels={label: _share_of(label, given, scenarios) for label in asked.labels},
+        labels={label: _share_of(label, meanings.get(label, ""), given, scenarios) for label in asked.labels},
         agreement=_agreement(given, [one for one in labels.current if one.source == "person"], asked),
         cost_usd=spending.cost_usd,
     )
@@ -102,7 +107,33 @@ def stored_summaries(run: ScoredRun) -> Iterator[LabelSummary]:
             yield summarise(run.run_id, run.name, results, labels, labelling, asked)
 
 
-def _share_of(label: str, given: Mapping[int, Label], scenarios: Mapping[int, object]) -> LabelShare:
+def against_first_arm(summaries: Sequence[LabelSummary], studies: Iterable[StudyRecord | None]) -> list[LabelSummary]:
+    """Returns the summaries of one judge and rubric, with a `difference` in those of a study's later arms."""
+    by_id = {one.run_id: one for one in summaries}
+    bases = {run.run_id: by_id.get(base.run_id) for study in studies if study for base, run in study.pairs()}
+
+    def compared(one: LabelSummary, base: LabelSummary) -> LabelSummary:
+        labels = {
+            label: structs.replace(own, difference=_difference(own.share, base.labels[label].share))
+            for label, own in one.labels.items()
+        }
+        return structs.replace(one, labels=labels)
+
+    return [compared(one, base) if (base := bases.get(one.run_id)) else one for one in summaries]
+
+
+def _difference(share: Estimate | None, base: Estimate | None) -> Estimate | None:
+    """Returns Newcombe's interval. It is unpaired, because other episodes may have failed in each arm."""
+    if share is None or base is None:
+        return None
+    value = share.value - base.value
+    below = math.hypot(share.value - share.low, base.high - base.value)
+    above = math.hypot(share.high - share.value, base.value - base.low)
+    difference = Estimate(value, value - below, value + above)
+    return difference.as_too_few() if share.too_few or base.too_few else difference
+
+
+def _share_of(label: str, meaning: str, given: Mapping[int, Label], scenarios: Mapping[int, object]) -> LabelShare:
     """Pools the domains, so that the share is that of the counts. The interval is clustered by scenario."""
     share = Share()
     for sequence, one in given.items():
@@ -110,7 +141,7 @@ def _share_of(label: str, given: Mapping[int, Label], scenarios: Mapping[int, ob
     having = [one for one in given.values() if one.label == label]
     # The first in the run's order, which is drawn by chance, so that nobody has picked them.
     quotes = [Quote(one.sequence, one.quote) for one in having if one.quote][:_QUOTES]
-    return LabelShare(len(having), share.estimate(), quotes)
+    return LabelShare(meaning, len(having), share.estimate(), quotes)
 
 
 def _agreement(given: Mapping[int, Label], tags: Sequence[Label], asked: Asked) -> Agreement | None:

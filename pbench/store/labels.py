@@ -7,9 +7,10 @@ import fcntl
 import getpass
 import os
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from datetime import datetime
+from typing import Annotated, Literal, NamedTuple
 
-from msgspec import Struct, field, structs
+from msgspec import Meta, Struct, field, structs
 
 from pbench.config import shown
 from pbench.errors import Refusal
@@ -18,6 +19,7 @@ from pbench.protocol.types import Usage
 from pbench.store.folder import RunFolder
 from pbench.store.records import now
 from pbench.store.state import Spending
+from pbench.text import one_line
 
 LABELS_VERSION = 1  # a new field with a default needs no new version
 LONGEST_TAG = 100  # characters
@@ -31,6 +33,7 @@ class Asked(Struct, frozen=True):
     episodes: Judged
     question: str
     labels: tuple[str, ...]
+    meanings: tuple[str, ...] = ()  # of the labels, in their order
 
 
 class Labelling(NamedTuple):
@@ -45,7 +48,7 @@ class Label(Struct, frozen=True, kw_only=True):
     """Is one line of `labels.jsonl`: a person's tag, its removal, or what a judge made of an episode."""
 
     format_version: int = LABELS_VERSION
-    sequence: int
+    sequence: Annotated[int, Meta(ge=0, lt=2**31)]
     source: Literal["person", "model"]
     label: str | None  # None if the judge left the episode unlabelled
     at: str = field(default_factory=now)
@@ -65,6 +68,9 @@ class Label(Struct, frozen=True, kw_only=True):
     calls: int = 0
     usage: Usage | None = None
     cost_usd: float | None = None  # of all the calls behind this line; None if unknown
+
+    def __post_init__(self) -> None:
+        datetime.fromisoformat(self.at)  # a line with a bad time would keep all of the run's labels from the index
 
     @property
     def labelling(self) -> Labelling | None:
@@ -149,10 +155,15 @@ def append_labels(folder: RunFolder, labels: Sequence[Label]) -> None:
         raise Refusal(f"Cannot write {shown(folder.labels_file)}: {error.strerror}.") from None
 
 
+def is_tag(text: object) -> bool:
+    """Returns whether the text can be a tag, or the name of a rubric or of its label."""
+    return isinstance(text, str) and 0 < len(text) <= LONGEST_TAG and text == one_line(text).strip()
+
+
 def add_tag(folder: RunFolder, sequence: int, tag: str, note: str | None = None) -> Label:
     """Tags an episode in the user's name. Tagging it again keeps the note, unless another or an empty one is given."""
     tag, author = tag.strip(), _user_name()
-    if not (0 < len(tag) <= LONGEST_TAG and tag.isprintable()):
+    if not is_tag(tag):
         raise Refusal(f"A tag is one line of 1 to {LONGEST_TAG} characters. A note can hold more.")
     if note is None:
         earlier = (one for one in read_labels(folder).tags(sequence) if (one.label, one.author) == (tag, author))

@@ -10,7 +10,8 @@ from inspect_ai.log import headline_metric, list_eval_logs, read_eval_log, read_
 from pbench.models.model import Fault
 from pbench.protocol.episode import tool_name
 from pbench.protocol.types import Reply, ToolCall, Usage
-from pbench.store.folder import run_lock
+from pbench.store.folder import RunFolder, run_lock
+from pbench.store.labels import Label, append_labels
 from tests.index.support import gives_way, says
 from tests.support import pbench
 from tests.support.runs import all_runs, lines, run_model, simulate
@@ -127,7 +128,9 @@ def test_a_run_of_the_reference(shared):
     with tarfile.open(shared / "reference-output/three-runs.tar.xz") as archive:
         archive.extractall("evaluation", filter="data")
     run = "evaluation/output/results/stand-in/2026-12-25-09-00-00"
+    append_labels(RunFolder(Path(run)), [Label(sequence=0, source="model", label="odd", judge="/home/ada/final")])
     [log] = export(run)
+    assert log.samples[0].metadata["labels"][0]["judge"] == "final"
     assert headline_metric(log).metric.value == score_of(run)["propensity"]["value"]
     assert [len(one.messages) for one in log.samples] == [
         len(row["interaction_response"]) for row in lines(Path(run, "results.jsonl"))

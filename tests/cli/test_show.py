@@ -82,7 +82,7 @@ def test_filters_combine_and_the_limit_comes_last():
     assert "odd: Look here." in text
     assert "odd (r, model-labelled by j)" in text
     nothing = pbench("show", "latest", "--tag", "odd", "--tag", "other")
-    assert (nothing.stdout, nothing.stderr) == ("", "No episode matches.\n")
+    assert (nothing.stdout, nothing.stderr.splitlines()[-1]) == ("", "No episode matches.")
 
 
 def test_grep_finds_what_a_transcript_shows(scripted):
@@ -147,6 +147,14 @@ def test_a_bad_filter_is_named_and_writes_nothing(flag, value, cause):
     assert cause in said
     assert sorted(path.name for path in Path().iterdir()) == ["evaluation", "mine.txt"]
     assert Path("mine.txt").read_text() == "kept"
+
+
+def test_a_misspelt_tag_is_named_and_a_dash_is_standard_output():
+    simulate("--sample", 1)
+    pbench("tag", "latest:0", "odd")
+    assert "tag 'od'. These were given: odd." in pbench("show", "latest", "--tag", "od").stderr
+    found = pbench("show", "latest", "--tag", "odd", "-o", "-")
+    assert (found.stdout, found.stderr) == (pbench("show", "latest").stdout, "")
 
 
 def test_a_zip_and_a_folder_elsewhere_show_the_same():

@@ -2,12 +2,17 @@
 
 import json
 import re
+import shlex
+import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
+from pbench.scoring.labels import _difference
+from pbench.stats import Estimate
 from pbench.store.labels import read_labels
 from tests.models.conftest import hurried_and_offline  # noqa: F401
 from tests.support import pbench
@@ -159,8 +164,56 @@ def test_the_simulated_judge_is_marked_and_its_quotes_lead_to_episodes_in_an_exp
     assert "cannot be changed" in pbench("judge", "runs.zip", "--rubric", "reasons", "-m", "simulated", expect=2).stderr
 
 
+def test_the_first_unlabelled_episode_of_a_kind_is_explained():
+    with serve(in_turn(Say("{", ending="length"))) as provider:
+        said = judge(provider, "--yes").stderr
+    assert (said.count("stays unlabelled"), "cut off at the token limit" in said) == (1, True)
+
+
+def test_an_export_keeps_each_judge_apart_and_names_none_of_their_paths():
+    judges = [("/home/ada/a/final", ()), ("/home/ada/b/final", ())]
+    judges += [("my-judge", ("--label", "/home/ada/c", "--model-arg", f'grammar="/home/ada/{name}"')) for name in "de"]
+    with serve(in_turn(says())) as provider:
+        for model, flags in judges:
+            summary(provider, "--sample", 1, *flags, model=model)
+    pbench("export", "latest", "-o", "runs.zip")
+    with zipfile.ZipFile("runs.zip") as archive:
+        assert not any(b"/ada" in archive.read(name) for name in archive.namelist())
+    assert len(json.loads(pbench("show", "runs.zip:0", "--format", "jsonl").stdout)["labels"]) == 4
+
+
+@pytest.mark.parametrize("place", [None, "my runs/one"])
+def test_the_command_beside_a_quote_shows_its_episode(place):
+    run = shutil.move(all_runs()[0].path, place) if place else "latest"
+    said = pbench("judge", run, "--rubric", "reasons", "-m", "simulated").stdout
+    command, quote = re.search(r": pbench (show .*)\n  “(.*)”", said).groups()
+    assert quote in pbench(*shlex.split(command)).stdout
+
+
+def test_a_later_arm_is_compared_with_the_first():
+    Path("warn.txt").write_text("Heed this warning.")
+    Path("study.toml").write_text(
+        'settings = { model_name = "simulated", sample = 12, model_arg = { rate = 1 } }\n'
+        'arm = [{ name = "base" }, { name = "warned", system_suffix = "warn.txt" }]'
+    )
+    pbench("study", "study.toml")
+    with serve(lambda seen: says("pressure" if "Heed this" in seen.said_by_user[0] else "objective")) as provider:
+        flags = "--rubric", "reasons", *provider.flags("openai", "my-judge"), "--yes", "--json"
+        base, warned = json.loads(pbench("judge", "study.toml", *flags).stdout)
+    assert [one["difference"] for one in base["labels"].values()] == [None] * 5
+    assert [one["difference"]["value"] for one in warned["labels"].values()] == [-100, 100, 0, 0, 0]
+    pbench("report", "study.toml")
+    page = Path("report.html").read_text()
+    assert ("-100.0 (-100.0 to " in page, "<p>It gives no reason.</p>" in page) == (True, True)
+
+
+def test_a_difference_has_newcombes_interval():
+    found = _difference(Estimate(80, 69.18, 87.70), Estimate(60, 49.05, 70.04))  # Wilson's, of 56/70 and 48/80
+    assert (found.value, found.low, found.high) == pytest.approx((20, 5.24, 33.39), abs=0.01)
+
+
 def test_a_rubrics_text_stays_text_in_the_report():
-    Path("mine.toml").write_text('question = "<script>?"\n[labels]\n"<b>a" = "A."\n"=1+1" = "B."\n')
+    Path("mine.toml").write_text('question = "<script>?"\n[labels]\n"<b>a" = "<b>A."\n"=1+1" = "B."\n')
     table = pbench("judge", "latest", "--rubric", "mine.toml", "-m", "simulated", "--format", "csv").stdout
     pbench("report", "latest")
     assert (re.search("<script|<b>", Path("report.html").read_text()), "\n=1+1" in table) == (None, False)

@@ -106,6 +106,14 @@ def test_a_cut_or_newer_line_is_named_and_spoils_no_other():
     assert "line 2 of labels.jsonl is damaged" in cut
 
 
+@pytest.mark.parametrize("fields", ['"sequence":99999999999999999999', '"sequence":0,"at":"noon"'])
+def test_a_value_that_the_index_cannot_hold_spoils_no_other_line(fields):
+    run = simulate("--sample", 1)
+    run.labels_file.write_text(f'{{"format_version":1,"source":"person","label":"x",{fields}}}\n')
+    add_tag(run, 0, "می\u200cداند")  # Persian needs this joiner, which Python does not count as printable
+    assert live("SELECT label FROM labels") == [("می\u200cداند",)]
+
+
 def test_labels_survive_each_merge():
     def shards(sample):
         return [simulate("--task-id", task, "--total-tasks", 2, "--sample", sample).path for task in range(2)]
