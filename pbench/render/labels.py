@@ -11,6 +11,7 @@ from pbench.render.tables import Cell, Table
 from pbench.render.transcript import Transcript
 from pbench.scoring.labels import LabelSummary, Quote, against_first_arm, stored_summaries
 from pbench.scoring.load import ScoredRun
+from pbench.stats import FEWEST_EPISODES
 from pbench.store.reader import RunReader
 from pbench.text import counted
 
@@ -54,6 +55,8 @@ def shares_table(summaries: Sequence[LabelSummary]) -> Table:
         rows += [["(unlabelled)", one.name, one.unlabelled, None, None, None] for one in judged]
     headings = ["Label", "Run", "Episodes", "Of", _SHARE] + [_DIFFERENCE] * any(own.difference for *_, own in shares)
     notes = [f"Rubric {heading(first)}.", "Shares are of the labelled episodes, with intervals clustered by scenario."]
+    if any(own.share and own.share.too_few for *_, own in shares):
+        notes.append(f"An interval needs {FEWEST_EPISODES} labelled episodes, in several scenarios.")
     notes += ["The judge is simulated: its labels are drawn by chance, and say nothing."] * first.simulated
     notes += [note for one in summaries for note in _notes(one)]
     return Table(headings, [row[: len(headings)] for row in rows], notes, estimates=[_SHARE, _DIFFERENCE])
@@ -91,7 +94,7 @@ def report_sections(runs: Sequence[ScoredRun]) -> tuple[list[ReportSection], lis
             for label in group[0].labels
             if (chosen := quotes_for(label, group, _QUOTES_IN_A_REPORT))
         }
-        table = shares_table(against_first_arm(group, (run.named and run.named.record for run in runs)))
+        table = shares_table(against_first_arm(group, (run.named.record for run in runs if run.named)))
         meanings = {label: own.meaning for label, own in group[0].labels.items()}
         sections.append(ReportSection(heading(group[0]), group[0].question, table, meanings, quotes))
     return sections, list(quoted.values())
