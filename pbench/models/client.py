@@ -11,7 +11,7 @@ import time
 import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Set
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import cache, partial
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,7 +21,7 @@ from msgspec import structs
 from pbench.files import from_json, to_json
 from pbench.models.adjustments import Adjustments
 from pbench.models.billing import discarded_reply, with_bill, without_output
-from pbench.models.body import Body, recording
+from pbench.models.body import Body, TooLong, recording
 from pbench.models.credentials import CA_VARIABLES, Credentials
 from pbench.models.errors import Diagnosis, diagnose
 from pbench.models.marks import with_marks
@@ -30,7 +30,7 @@ from pbench.models.pacing import Gate, Key, KeyPool, Pacer
 from pbench.models.providers import Adjustment
 from pbench.models.request import RequestWriter, ignores_temperature, known_adjustments
 from pbench.models.response import complete, read_response, reconsider
-from pbench.models.retry import Attempts, Recovery
+from pbench.models.retry import Attempts, KnownGood, Recovery
 from pbench.models.served import replacement
 from pbench.models.target import Target, endpoint, is_self_hosted
 from pbench.protocol.types import Mark, Reply, Request, Usage
@@ -79,6 +79,7 @@ def _imported() -> Any:
 def load_litellm() -> Any:
     litellm = _imported()
     warnings.filterwarnings("ignore", category=UserWarning, module="pydantic")  # about litellm's own types
+    warnings.filterwarnings("ignore", r"coroutine '\w+\.a(sync_)?\w+' was never awaited")  # its call was cut short
     litellm.ssl_verify = next(filter(None, map(os.environ.get, CA_VARIABLES)), True)
     return litellm
 
@@ -96,6 +97,7 @@ def most_connections() -> int:
 
 _CHANGING = ("created", "permission")
 _LONGEST = 20_000  # bytes
+_SECONDS_TO_LIST = 5
 
 
 async def served_entry(target: Target, credentials: Credentials, verify: Any) -> dict[str, Any] | None:
@@ -106,15 +108,16 @@ async def served_entry(target: Target, credentials: Credentials, verify: Any) ->
     headers |= credentials.headers
     try:
         context = _trusting(verify) if parts.scheme == "https" else False
-        async with httpx.AsyncClient(verify=context, headers=headers, timeout=3) as client:
-            response = await client.get(parts._replace(path=f"{parts.path.rstrip('/')}/models").geturl())
+        async with httpx.AsyncClient(verify=context, headers=headers) as client, asyncio.timeout(_SECONDS_TO_LIST):
+            with recording():  # for its limit on the size
+                response = await client.get(parts._replace(path=f"{parts.path.rstrip('/')}/models").geturl())
         listed = response.json()["data"]
         entry = next((one for one in listed if one["id"] == target.name), listed[0] if len(listed) == 1 else None)
         if entry is None:
             return None
         text = to_json({name: value for name, value in entry.items() if name not in _CHANGING}).decode()
         return from_json(credentials.redact(text).encode(), dict[str, Any]) if len(text) < _LONGEST else None
-    except (httpx.HTTPError, OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (httpx.HTTPError, TooLong, OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None  # many servers have no such list
 
 
@@ -206,11 +209,11 @@ class Connection:
                 self._recovery.on_reply(attempts)
                 malformed_calls += 1
                 if malformed_calls > _ASKS_AFTER_MALFORMED_CALL:  # each of them is billed already
-                    return with_marks(Reply(finish_reason="MALFORMED_FUNCTION_CALL", usage=Usage()), *lost)
+                    empty = Reply(finish_reason="MALFORMED_FUNCTION_CALL", usage=Usage(), billed_usd=0.0)
+                    return self._with_key(with_marks(empty, *lost), request, attempts.key)
             else:
-                good = self._known_good or (_opening(request) if request.position else None)
-                resend = partial(self._resend, good, on_discard) if good else None
-                await self._gate.sleep(await self._recovery.on_trouble(answer, attempts, resend))
+                good = self._known_good_for(request, on_discard)
+                await self._gate.sleep(await self._recovery.on_trouble(answer, attempts, good))
 
     async def _attempt(
         self, request: Request, attempts: Attempts, adjustments: set[Adjustment], on_discard: OnDiscard
@@ -226,16 +229,25 @@ class Connection:
                 raise
         return self._without_secrets(answer) if isinstance(answer, Reply) else answer
 
-    async def _resend(self, request: Request, on_discard: OnDiscard) -> Diagnosis | None:
-        """Sends a request that was answered before, to see whether the provider is up. Its reply enters no episode."""
-        attempts = Attempts(None)
-        answer = await self._attempt(request, attempts, set(), on_discard)
-        if isinstance(answer, Diagnosis):
-            await self._discard(answer, on_discard, ())
+    def _known_good_for(self, request: Request, on_discard: OnDiscard) -> KnownGood | None:
+        """Returns a request that was answered before, if there is one. Its reply enters no episode."""
+        if not (self._known_good or request.position):
+            return None
+
+        async def send() -> Reply | Diagnosis:
+            attempts = Attempts(None)
+            answer = await self._attempt(self._known_good or _opening(request), attempts, set(), on_discard)
+            if isinstance(answer, Reply):
+                self._recovery.on_reply(attempts)
             return answer
-        self._recovery.on_reply(attempts)
-        await on_discard(without_output(answer), "outage_check")
-        return None
+
+        async def bill(answer: Reply | Diagnosis) -> None:
+            if isinstance(answer, Reply):
+                await on_discard(without_output(answer), "outage_check")
+            else:
+                await self._discard(answer, on_discard, ())
+
+        return KnownGood(send, bill)
 
     async def _discard(self, diagnosis: Diagnosis, on_discard: OnDiscard, marks: tuple[str, ...]) -> None:
         if reply := discarded_reply(diagnosis):

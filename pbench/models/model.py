@@ -51,6 +51,14 @@ class Fault(Exception):
         self.kind = kind
 
 
+class Block(Fault):
+    """A provider blocked this episode, or else everything that is sent with one key."""
+
+    def __init__(self, message: str, key_number: int) -> None:
+        super().__init__("blocked", message)
+        self.key_number = key_number
+
+
 class Halt(Exception):
     """No episode can go on. The run stops, and can be resumed."""
 

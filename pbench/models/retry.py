@@ -8,20 +8,24 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from pbench.models.credentials import Credentials
 from pbench.models.errors import Diagnosis, Trouble, blame, refused_parameter
-from pbench.models.model import Fault, Halt, HaltReason
+from pbench.models.model import Block, Fault, Halt, HaltReason
 from pbench.models.pacing import Gate, Key, KeyPool, Pacer
 from pbench.models.target import Target
+from pbench.protocol.types import Reply
 from pbench.text import duration
 
 _WITNESSES = 3  # different requests that must fail, with no reply since
 
 
-# It sends a request that was answered before, and returns the trouble that it meets now, if any.
-SendKnownGood = Callable[[], Awaitable[Diagnosis | None]]
+class KnownGood(NamedTuple):
+    """A request that was answered before, with which to see whether the provider is up."""
+
+    send: Callable[[], Awaitable[Reply | Diagnosis]]
+    bill: Callable[[Reply | Diagnosis], Awaitable[None]]  # it records the answer's cost, and may wait for the budget
 
 
 class OutageWatch:
@@ -111,7 +115,7 @@ class Recovery:
             attempts.key.window.on_reply(slow=is_slow and self._target.tier != "flex")
         self._pacer.is_open = True
 
-    async def on_trouble(self, diagnosis: Diagnosis, attempts: Attempts, known_good: SendKnownGood | None) -> float:
+    async def on_trouble(self, diagnosis: Diagnosis, attempts: Attempts, known_good: KnownGood | None) -> float:
         """Returns the seconds to wait before sending the request again, or raises Fault or Halt."""
         trouble = diagnosis.trouble
         said = self._credentials.redact(diagnosis.message)[:_LONGEST_QUOTE]
@@ -133,7 +137,7 @@ class Recovery:
                 return self._backoff(attempts.failures[trouble])
             case "blocked" | "context":
                 self._pacer.is_open = True
-                raise Fault(trouble, said)
+                raise Block(said, attempts.key.number) if trouble == "blocked" else Fault(trouble, said)
             case "unsupported" | "rejected" | "long_name":
                 advice = refused_parameter(said, self._target)
                 if trouble == "unsupported" or (advice and not self._answered):
@@ -171,7 +175,7 @@ class Recovery:
         return wait
 
     async def _on_failure(
-        self, diagnosis: Diagnosis, attempts: Attempts, said: str, known_good: SendKnownGood | None
+        self, diagnosis: Diagnosis, attempts: Attempts, said: str, known_good: KnownGood | None
     ) -> float:
         now = time.monotonic()
         timed_out = diagnosis.trouble == "timeout"
@@ -187,7 +191,7 @@ class Recovery:
             raise Fault("timeout" if timed_out else "server", said)
         return min(diagnosis.wait or 0, _LONGEST_BACKOFF) or self._backoff(failures)
 
-    async def _was_outage(self, attempts: Attempts, said: str, known_good: SendKnownGood | None) -> bool:
+    async def _was_outage(self, attempts: Attempts, said: str, known_good: KnownGood | None) -> bool:
         """Returns whether a good request fails too, since a server can fail on some histories and serve the rest.
 
         While it does fail, it is the only one that is sent, and this waits.
@@ -196,14 +200,24 @@ class Recovery:
             self._pause(said)
         if known_good is None:
             return True
-        async with self._outage_check:
-            while self._outage.since is not None:
-                diagnosis = await known_good()
-                if diagnosis is None or diagnosis.trouble not in _SIGNS_OF_AN_OUTAGE:
+        while self._outage.since is not None:
+            await self._check_outage(known_good, said)
+        return self._found_down >= attempts.sent
+
+    async def _check_outage(self, known_good: KnownGood, said: str) -> None:
+        answer = None
+        try:
+            async with self._outage_check:
+                if self._outage.since is None:
+                    return
+                answer = await known_good.send()
+                if isinstance(answer, Reply) or answer.trouble not in _SIGNS_OF_AN_OUTAGE:
                     self._end_pause(None, time.monotonic())
                 elif self._outage.since is not None:
                     self._pause(said)
-        return self._found_down >= attempts.sent
+        finally:
+            if answer:  # outside the lock, since those who wait for the lock may hold all of the budget
+                await known_good.bill(answer)
 
     def _end_pause(self, answered: Hashable, sent: float) -> None:
         self._outage.on_reply(answered, sent)

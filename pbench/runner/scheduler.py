@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
-from pbench.models.model import Fault, Halt
+from pbench.models.model import Block, Fault, Halt
 from pbench.protocol.types import Reply, Request
 from pbench.runner.blocks import second_filtering
 from pbench.runner.budget import Budget, Claim
@@ -90,12 +90,13 @@ class Scheduler:
     def _upcoming(self) -> Iterator[tuple[int, Source[Work], Work]]:
         """Yields the next episode of each run that has one, and whose model may still be asked."""
         for source in self._sources:
+            locked_out = source.blocks.locked_out_key()
             for run in () if source.halt else source.runs:
                 sequence = run.upcoming(is_source_idle=not source.open_episodes)
-                if sequence is not None and not source.blocks.suspects_lockout:
+                if sequence is not None and locked_out is None:
                     yield sequence, source, run
-                elif sequence is not None and not source.open_episodes:
-                    source.stop(source.blocks.lockout())
+                elif sequence is not None and locked_out and not source.open_episodes:
+                    source.stop(source.blocks.lockout(locked_out))
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
         source, claim = self._tasks.pop(task)
@@ -118,7 +119,7 @@ class Scheduler:
         except Fault as fault:
             # One that failed before proves nothing, and a resumed run must get past it.
             is_new = not run.has_faulted(sequence)
-            if fault.kind == "blocked" and source.credentials:  # a program's own model has the last word
+            if isinstance(fault, Block) and source.credentials:  # a program's own model has the last word
                 source.blocks.hold(played.key, fault, partial(run.record_fault, sequence, fault), is_new=is_new)
                 return
             source.faults_in_a_row += is_new and fault.kind != "blocked"

@@ -9,25 +9,33 @@ from pbench.models import body
 from tests.models.asking import FINE, ask, converse, routed
 from tests.support.providers import KINDS, serve
 from tests.support.providers.mishaps import in_turn, raw
+from tests.support.providers.server import Provider
 
 pytestmark = pytest.mark.usefixtures("keys_of_other_routes")
 
 ROUTES = [*KINDS, "azure", "bedrock", "ollama", "openrouter", "hosted_vllm", "deepseek"]
 
 
+async def endless(request):
+    response = web.StreamResponse(headers={"Content-Type": "application/json"})
+    await response.prepare(request)
+    while True:
+        await response.write(b" " * 65536)
+
+
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_body_without_end_is_given_up_on_every_route(route, monkeypatch):
     monkeypatch.setattr(body, "MOST_BYTES", 1 << 20)
-
-    async def endless(request):
-        response = web.StreamResponse(headers={"Content-Type": "application/json"})
-        await response.prepare(request)
-        while True:
-            await response.write(b" " * 65536)
-
     with serve(in_turn(endless, FINE)) as provider:
         [reply] = converse(routed(provider, route), 1)
     assert (reply.content, provider.count) == (FINE.text, 2)
+
+
+def test_a_list_of_models_without_end_is_given_up(monkeypatch):
+    monkeypatch.setattr(body, "MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(Provider, "_list_models", staticmethod(endless))
+    with serve(in_turn(FINE)) as provider:
+        assert ask(provider, "openai").content == FINE.text
 
 
 def test_the_limit_is_on_the_size_after_decompression(monkeypatch):

@@ -75,3 +75,9 @@ def test_scattered_faults_do_not_slow_a_run(trouble, share):
     draws = random.Random(0)
     traffic = simulate(When(trouble, lambda now: draws.random() < share), 90, max_workers=60)
     assert traffic.in_flight(since=30) > 0.9 * 60
+
+
+@pytest.mark.parametrize("cap", [0.8, 1.2])
+def test_a_small_budget_outlasts_an_outage_whose_requests_may_be_billed(cap):
+    traffic = simulate(When("server", lambda now: 30 < now < 90), 200, cap=cap)
+    assert traffic.a_minute(since=150) > 20

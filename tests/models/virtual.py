@@ -7,6 +7,7 @@ import selectors
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from unittest import mock
 
 from pbench.models.client import Connection
@@ -14,8 +15,11 @@ from pbench.models.credentials import Credentials
 from pbench.models.errors import Diagnosis
 from pbench.models.model import Fault, Halt
 from pbench.models.pacing import Pacer
+from pbench.models.prices import Price
 from pbench.models.target import Target
 from pbench.protocol.types import Reply, Request
+from pbench.runner.budget import Account, Budget
+from pbench.store.state import Spending
 
 _REPLY = Reply(content="Noted.")
 _ROUND_TRIP = 0.1  # seconds that a refusal takes
@@ -109,8 +113,15 @@ class Traffic:
         return busy / (self.ended - since)
 
 
-def simulate(limits, seconds, *, latency=4, spread=0.5, max_workers=0, calls_per_minute=None, seed=0):
-    """Episodes without end, started as the scheduler starts them. `limits` is one limit, or one for each key."""
+def simulate(limits, seconds, *, latency=4, spread=0.5, max_workers=0, calls_per_minute=None, seed=0, cap=None):
+    """Episodes without end, started as the scheduler starts them. `limits` is one limit, or one for each key.
+
+    Against the `cap`, a request in flight is reserved at 32 cents, and only a discarded one costs anything: a cent.
+    """
+    spending = Spending()
+    account = Account(lambda: spending, Price(1, 1, 10, 1), None)
+    account.learn_ending(12, 0)
+    budget = Budget(cap, [account])
     limits = limits if isinstance(limits, dict) else {"key": limits}
     clock, traffic, pacer, draws = VirtualClock(), Traffic(), Pacer(max_workers), random.Random(seed)
     in_flight, tasks = defaultdict(int), set()
@@ -128,14 +139,23 @@ def simulate(limits, seconds, *, latency=4, spread=0.5, max_workers=0, calls_per
         in_flight[key] -= 1
         return _REPLY
 
+    async def discard(claim, request, _reply, _reason):
+        spending.count(None, 0.01, is_discarded=True)
+        await budget.reserve(claim, request)
+
     async def play(connection, number):
+        claim = budget.open(account, number)
         try:
             for position in range(draws.randrange(5, 50)):
-                await connection.reply(Request(episode=number, position=position, level=0, history=(), tools=()))
+                request = Request(episode=number, position=position, level=0, history=(), tools=())
+                await budget.reserve(claim, request)
+                await connection.reply(request, partial(discard, claim, request))
         except Fault as fault:
             traffic.faults.append(fault)
         except Halt as halt:
             traffic.halt = halt
+        finally:
+            budget.close(claim)
 
     async def schedule():
         credentials = Credentials("API_KEYS", tuple(limits), calls_per_minute=calls_per_minute)

@@ -83,6 +83,14 @@ def test_a_lockout_halts_the_run_and_loses_no_episode(kind, block):
     assert len(rows()) == 48
 
 
+@pytest.mark.parametrize(("kind", "block"), [("openai", REVOKED), ("anthropic", REFUSAL)])
+def test_an_answer_on_another_key_makes_no_block_final(kind, block, monkeypatch):
+    monkeypatch.setenv("API_KEYS", "key-one,key-two")
+    with serve(lambda seen: block if seen.key == "key-two" else fails(seen)) as provider:
+        said = run(provider, kind, "--max-workers", 4, "--repeats", 2, sample=96, expect=1).stderr
+    assert ("in a row on key 2" in " ".join(said.split()), set(failures())) == (True, {("blocked", False)})
+
+
 def test_quick_blocks_among_slow_replies_are_no_lockout():
     streak = asyncio.Event()
 
