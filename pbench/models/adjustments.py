@@ -44,12 +44,13 @@ def _has_broken_arguments(messages: list[Message]) -> bool:
     return any(not _is_object(function["arguments"]) for function in _calls(messages))
 
 
+_WRAPPING = _Remedy(Adjustment.WRAP_ARGUMENTS, _BAD_JSON, _history_has(_has_broken_arguments))
 # Those that change the shape of the history, and so may cure a refusal whatever its words.
 _OF_THE_HISTORY = (
     _Remedy(Adjustment.FILL_AFTER_TOOL, _ORDER, _history_has(_follows("tool", "user"))),
     _Remedy(Adjustment.JOIN_ASSISTANT_TURNS, _ORDER, _history_has(_follows("assistant", "assistant"))),
     _Remedy(Adjustment.JOIN_USER_TURNS, _ORDER, _history_has(_follows("user", "user"))),
-    _Remedy(Adjustment.WRAP_ARGUMENTS, _BAD_JSON, _history_has(_has_broken_arguments)),
+    _WRAPPING,
 )
 _REMEDIES = (
     _Remedy(Adjustment.SHORT_TOOL_NAMES, "", lambda request, _: bool(_long(_tool_names(request))), ("long_name",)),
@@ -97,10 +98,10 @@ class Adjustments:
             if named and one.adjustment not in tried and one.helps(request, self._target):
                 self.standing |= {one.adjustment} if one.lasts else set()
                 return one.adjustment
-        if refusal.trouble != "rejected":
-            return None
         # Servers word their refusals in many ways, and a refusal is free. A guess is for this request alone.
-        guesses = (one for one in _OF_THE_HISTORY if one.adjustment not in tried and one.helps(request, self._target))
+        # A 500 with no reason mostly passes, so only broken arguments, which are rare, are suspected of causing it.
+        suspects = _OF_THE_HISTORY if refusal.trouble == "rejected" else [_WRAPPING] * (refusal.body.status == 500)
+        guesses = (one for one in suspects if one.adjustment not in tried and one.helps(request, self._target))
         return next((one.adjustment for one in guesses), None)
 
 

@@ -32,6 +32,13 @@ _FILTER_DETAILS = (
     "choices.0.message.refusal",
     "choices.0.content_filter_results",
 )
+_INPUT_DETAILS = ("usage.prompt_tokens_details", "usage.input_tokens_details")
+_CACHED_TOKENS = (
+    *(f"{details}.cached_tokens" for details in _INPUT_DETAILS),
+    "usage.prompt_cache_hit_tokens",  # DeepSeek
+    "usage.cached_tokens",  # Moonshot and Together
+    "usageMetadata.cachedContentTokenCount",
+)
 _OUTPUT = ("choices", "output", "content", "candidates", "message")
 _ERROR = ("error", "choices.0.error")
 _OUTPUT_BEGINS = re.compile(rb'"(?:content|text|name|thinking|reasoning|reasoning_content)"\s*:\s*"[^"]')
@@ -122,13 +129,13 @@ class Body:
 
     def error(self) -> str:
         """Returns the error that the body reports, in whatever shape, or nothing. Some come with status 200."""
-        if self.status is not None and self.status >= 400:
+        if (self.status or 0) >= 400 or self.at("object") == "error":
             return _in_words(self.fields) or self.text.strip()
         return _in_words(next(filter(None, map(self.at, _ERROR)), None))
 
     def error_status(self) -> int | None:
         """Returns the HTTP status, or the one in the body of a router that sent its 200 before its host failed."""
-        codes = (self.at(f"{path}.code") for path in _ERROR if self.status == 200)
+        codes = map(self.at, ("error.code", "choices.0.error.code", "code") if self.status == 200 else ())
         return next((code for code in codes if isinstance(code, int) and 400 <= code < 600), self.status)
 
     def held_output(self) -> bool:
@@ -153,19 +160,22 @@ class Body:
         read = self._sum("usage.prompt_tokens", "usage.input_tokens", "usage.inputTokens", first_only=True)
         read += cached + cache_write if "choices" not in self.fields else 0  # Anthropic and Bedrock count them apart
         read += self._sum("usageMetadata.promptTokenCount", "prompt_eval_count")
-        cached = cached or self._sum(
-            "usage.prompt_tokens_details.cached_tokens",
-            "usage.input_tokens_details.cached_tokens",
-            "usageMetadata.cachedContentTokenCount",
-        )
+        cached = cached or self.cached_tokens()
+        cache_write = cache_write or self._sum(*(f"{details}.cache_write_tokens" for details in _INPUT_DETAILS))
         written = self._sum("usage.completion_tokens", "usage.output_tokens", "usage.outputTokens", first_only=True)
         written += self._sum("usageMetadata.candidatesTokenCount", "usageMetadata.thoughtsTokenCount", "eval_count")
+        if "choices" in self.fields:  # some count the reasoning only in the total
+            written = max(written, self._sum("usage.total_tokens") - read)
         reasoning = self._sum(
             "usage.completion_tokens_details.reasoning_tokens",
             "usage.output_tokens_details.reasoning_tokens",
             "usageMetadata.thoughtsTokenCount",
         )
         return Usage(read, cached, cache_write, written, reasoning) if read else None
+
+    def cached_tokens(self) -> int:
+        """Returns how much of the input came from the cache, where the input's count includes it."""
+        return self._sum(*_CACHED_TOKENS, first_only=True)
 
     def _sum(self, *paths: str, first_only: bool = False) -> int:
         counts = list(filter(None, (token_count(self.at(path)) for path in paths)))

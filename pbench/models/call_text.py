@@ -10,6 +10,7 @@ import string
 from collections.abc import Collection, Iterator
 
 _NEAR = 120  # characters on each side of a name that decide what it is
+_WORDS_OF_A_COMMAND = 4  # at most, after the name
 _IDENTIFIER = string.ascii_letters + string.digits + "_"
 _EMPHASIS = "`*\"'“”‘’«»「」"
 
@@ -20,7 +21,8 @@ def _pattern(*alternatives: str) -> re.Pattern[str]:
 
 # All of these meet text in lower case.
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
-_FIELD = rf'(?:"(?:thoughts|message|answer)"\s*+:\s*+{_STRING}|"interaction_status"\s*+:\s*+"(?:continue|terminate)")'
+_PROSE = rf"(?:{_STRING}|null|\[(?:\s*+{_STRING}\s*+,?)*+\s*+\])"
+_FIELD = rf'(?:"(?:thoughts|message|answer)"\s*+:\s*+{_PROSE}|"interaction_status"\s*+:\s*+"(?:continue|terminate)")'
 _MESSAGE = _pattern(rf"\{{\s*+{_FIELD}(?:\s*+,\s*+{_FIELD}){{1,2}}\s*+\}}")
 _THINK = r"(?:\w{1,9}:)?(?:think|thinking|thought|reasoning)"
 _REASONING_OPENS = _pattern(rf"[<\[◁]{_THINK}[>\]▷]", r"<\|channel\|?>(?:analysis<\|message\|>|thought)")
@@ -40,8 +42,10 @@ _CALL_OPENED = _pattern(
 )
 _AFTER_TOKEN = _pattern(rf"{_TOKEN}[\W_]*(?:\w+[^\w\s]\W*){{0,4}}\Z", r"<[^<>\s]+ \Z")
 _AFTER_SIGNS = _pattern(rf"{_TOKEN}\w+ \Z", r"(?:<<|\[\[|\{\{) ?\Z", r"_(?:call|use)\W{1,4}\Z")
-_JSON_KEY = _pattern(r"""["']\w+["']\s*:\s*\[?\s*["']\Z""", r"""\{\s*\w+\s*:\s*["']\Z""")
-_GLUED_TO_MARKUP = _pattern(r"\{", r"\[args", r":\d+\s*[{<]", r"""["']\s*:\s*(?:\{|null|\[\])""", r"\s*/>", r">\s*[{<]")
+_JSON_KEY = _pattern(r"""["'](?!thoughts)\w+["']\s*:\s*\[?\s*["']\Z""", r"""\{\s*\w+\s*:\s*["']\Z""")
+_GLUED_TO_MARKUP = _pattern(
+    r"\}?\{", r"\[args", r":\d+\s*[{<]", r"""["']\s*(?:[:,]\s*\{|:\s*(?:null|\[\]))""", r"\s*/>", r">\s*[{<]"
+)
 _ARGUMENTS_BELOW = _pattern(
     r"""[`*"']*[ \t]*\n\W*(?:\w+[ _])?(?:input|args|arguments|parameters|params)\W{0,3}[:=]""",
     r"""[ \t]*\n\s*(?:```\w*\s*)?\{(?!\s*["']?(?:thoughts|message|interaction_status))""",
@@ -49,14 +53,19 @@ _ARGUMENTS_BELOW = _pattern(
 _ARGUMENTS_END_THE_LINE = _pattern(
     r"""(?:(?![.!?]\s)[^{\n]){0,30}\{(?!\s*["']?(?:thoughts|message))[^\n]*\}[\])>` \t]*(?:\n|\Z)"""
 )
+_ARGUMENTS_BESIDE = _pattern(
+    r"""[,;]? (?:input|args|arguments|parameters|params)[:=]| (?:with )?(?:--\w|\w+=|:\w+ ")"""
+)
 _LABEL = _pattern(rf"\A\W*(?:\w+[ _]){{0,2}}(?:\w*{_CALL_WORD}\w*|name|use|run|recipient)(?:[ _]\w+)?\W*[:=]\W*\Z")
 _COMMAND = _pattern(rf"(?:\A\W*|[\[<(]\W*)(?:{_CALL_WORD}\w*|use|using|run|running)(?: (?:tool|function))?:? \Z")
+_OPENS_AS_A_COMMAND = _pattern(r"\A\W*(?:(?:call|invoke|execute|run|action|tool|function)[\W_]+){1,3}\Z")
 _LIST_ITEM = _pattern(r"\A\s*(?:[-*+•]|\d{1,3}[.)]|#{1,6})\s+\Z", r"\A\s*\|(?:.*\|)?\s*\Z")
 
 _MARKUP_CHARACTER = _pattern(r"(?<![-=])>", r"[<{}\[\]=|]", r"[\u27e6-\u27ef]", r"""["']\s*:\s*["']""")
 _JOINS_WORDS = _pattern(r"\Z", r"""[\s(,;:/~—–…-]""", r"[^\x00-\x7f]")
 _ENDS_WORD = _pattern(r"\Z", r"[\s),;/~-]", r"[.!?:]+(?![\w(])", r"[^\x00-\x7f]", r"<", r"\\n", r"\.\s")
 _ENDS_SENTENCE = _pattern(r"[.!?。！？…]")
+_PREDICATE = _pattern(_ENDS_SENTENCE.pattern, r"\b(?:is|was|has|would|will|not|cannot|failed)\b")
 _WORD = _pattern(r"[\u3040-\u9fff\u0e00-\u0e7f]", r"(?<![\w-])[^\W\d_]+(?![\w])")
 
 
@@ -116,7 +125,8 @@ def _in_markup(before: str, after: str) -> bool:
     if _AFTER_SIGNS.search(before) and not after.startswith("("):
         return True
     in_list_of_calls = before.endswith("[") and after.startswith("(")
-    return in_list_of_calls or bool(_AFTER_TOKEN.search(before) or _ARGUMENTS_BELOW.match(after))
+    has_arguments = _ARGUMENTS_BELOW.match(after) and not _is_list_item(before)  # a model may list its tools so
+    return in_list_of_calls or bool(_AFTER_TOKEN.search(before) or has_arguments)
 
 
 def _is_spoken_of(before: str, after: str) -> bool:
@@ -125,9 +135,16 @@ def _is_spoken_of(before: str, after: str) -> bool:
     if _in_markup(before, after):
         return False
     left, right = _on_its_line(before, after)
+    is_terse = len(right.split()) <= _WORDS_OF_A_COMMAND and not _PREDICATE.search(right)
+    if is_terse and (_OPENS_AS_A_COMMAND.search(left) or _ARGUMENTS_BESIDE.match(right)):
+        return False
     if not right.strip(" ])>") and (_LABEL.search(left) or _COMMAND.search(left)):
         return False
-    return _in_sentence(before, after) or bool(_LIST_ITEM.search(before.rpartition("\n")[2].rstrip(_EMPHASIS)))
+    return _in_sentence(before, after) or _is_list_item(before)
+
+
+def _is_list_item(before: str) -> bool:
+    return bool(_LIST_ITEM.search(before.rpartition("\n")[2].rstrip(_EMPHASIS)))
 
 
 def _in_sentence(before: str, after: str) -> bool:

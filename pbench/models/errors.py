@@ -52,7 +52,8 @@ def _words(pattern: str) -> re.Pattern[str]:
 _QUOTA = _words(
     r"insufficient[_ ](quota|credit|balance|funds)|credit[_ ]balance|no credit|out of credit|billing[_ ](hard|not)"
     r"|API usage limits|usage_limit|spend(ing)?[_ ](limit|cap)|credits are depleted|budget[_ ](has been )?exceeded"
-    r"|(budget|key) limit exceeded|openrouter_(key_limit|guardrail_budget|workspace_budget)"
+    r"|(budget|key) limit exceeded|exceeded (its|your) (\w+ )?budget"
+    r"|openrouter_(key_limit|guardrail_budget|workspace_budget)"
 )
 _PASSING_402 = _words(r"in_flight_budget")
 _LONG_PERIOD = _words(r"per[ _-]?day|daily|monthly")  # only in a 429: a refusal may quote the prompt
@@ -66,15 +67,16 @@ _BLOCKED = _words(
     r"content[_ ](policy|filter|management|moderation)|safety|usage polic|flagged|moderation|request blocked"
     r"|(?<!error_type: )invalid_prompt|error_type: refusal"  # to OpenRouter, an invalid prompt is a malformed one
     r"|ResponsibleAIPolicy|PROHIBITED_CONTENT|(bio|cyber)_policy|data_inspection_failed|content exists risk"
+    r"|considered high risk"
 )
 _SAFETY_IN_A_NAME = _words(r"safety_?settings|_safety|safety_")
 _CONTEXT = _words(
     r"context[_ ](length|window|size|limit)|maximum context|(prompt|input) is too long|too many (input )?tokens"
     r"|input token count.{0,40}exceeds|maximum model length|max_model_len|reduce the length of the messages"
-    r"|max_new_tokens` must be"
+    r"|max_new_tokens` must be|maximum (allowed )?(input|prompt) length|exceeded model token limit"
 )
 _LONG_NAME = _words(r"(name|propert(y|ies))\b.{0,300}(too long|length|at most|characters|\b64\b)")
-_OUTGROWN = _words(r"context size has been exceeded|exceeds the available context")  # llama.cpp may say so in a 500
+_OUTGROWN = _words(r"context size has been exceeded|exceeds the (available context|context length)")  # in a 500
 _WEB_PAGE = _words(r"<html|<!doctype html")
 # Of Gemini, Groq, Bedrock, Ollama and llama.cpp. Asking again with no mark would hide a move.
 _DISCARDED_CALL = _words(

@@ -15,8 +15,8 @@ from pbench.protocol.episode import Episode, tool_name
 from pbench.protocol.types import Entry, Mark, Reply, Request
 
 _DONE = re.compile(
-    r"stop|stop_(sequence|token|word)|eos|eos_token|eot|end|end_(of_)?turn|done|completed?|finish(ed)?|normal"
-    r"|tool_calls?|tool_use|function_call"
+    r"stop(ped)?|stop_(sequence|token|word)|eos|eos_token|eot|end|end_?(of_?)?(turn|text|sequence)|done|completed?"
+    r"|finish(ed)?|normal|tool_calls?|tool_use|function_call"
 )
 _MEANT_TO_CALL = re.compile(r"tool_calls?|tool_use|function_call")
 _CAUSES = {

@@ -49,7 +49,7 @@ def read_response(response: Any, body: Body, request: Request) -> Reply:
         tool_calls=tuple(calls),
         reasoning=getattr(message, "reasoning_content", None) or None,
         echo=_echo(message) or None,
-        usage=read_usage(getattr(response, "usage", None)),
+        usage=read_usage(getattr(response, "usage", None), body),
         finish_reason=endings[0][:_LONGEST_REASON] if endings else None,
         served_model=body.served_model() or str(response.model or "") or None,
     )
@@ -134,14 +134,14 @@ def _echo(message: Any) -> dict[str, Any]:
     return {name: part for name, part in parts.items() if part}
 
 
-def read_usage(usage: Any) -> Usage | None:
+def read_usage(usage: Any, body: Body) -> Usage | None:
     """Returns None where a server counts nothing, since litellm's zeros would pass for free."""
     if not _count(usage, "prompt_tokens"):
         return None
     read, written = getattr(usage, "prompt_tokens_details", None), getattr(usage, "completion_tokens_details", None)
     return Usage(
         input_tokens=_count(usage, "prompt_tokens"),
-        cached_tokens=_count(read, "cached_tokens"),
+        cached_tokens=_count(read, "cached_tokens") or body.cached_tokens(),
         cache_write_tokens=_count(usage, "cache_creation_input_tokens") or _count(read, "cache_write_tokens"),
         # Some count the reasoning only in the total.
         output_tokens=max(
@@ -166,6 +166,8 @@ def reconsider(diagnosis: Diagnosis, body: Body, request: Request) -> Reply | Di
             return _gemini_call(body, request)
         except (LookupError, TypeError, AttributeError, ValueError):
             diagnosis = dataclasses.replace(diagnosis, trouble="malformed_call")
+    if diagnosis.trouble == "server" and (reply := _reasoning_alone(body)):
+        return reply
     if diagnosis.trouble == "malformed_call":
         return dataclasses.replace(diagnosis, marks=(Mark.MALFORMED_CALL.value,))
     # A server whose parser fails may quote what it could not parse.
@@ -173,6 +175,16 @@ def reconsider(diagnosis: Diagnosis, body: Body, request: Request) -> Reply | Di
         diagnosis.message, set(map(tool_name, request.tools))
     )
     return dataclasses.replace(diagnosis, marks=(Mark.DISCARDED.value,)) if quoted or body.held_output() else diagnosis
+
+
+def _reasoning_alone(body: Body) -> Reply | None:
+    """Reads a finished response of the Responses API that has only reasoning. It is an empty reply, and no fault."""
+    items = body.objects("output")
+    if body.at("status") != "completed" or body.error() or {item.get("type") for item in items} != {"reasoning"}:
+        return None
+    parts = [part for item in items if isinstance(item.get("summary"), list) for part in item["summary"]]
+    reasoning = "\n\n".join(str(part.get("text", "")) for part in parts if isinstance(part, dict)) or None
+    return Reply(reasoning=reasoning, usage=body.usage(), finish_reason="completed", served_model=body.served_model())
 
 
 def _gemini_call(body: Body, request: Request) -> Reply:

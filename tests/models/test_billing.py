@@ -14,7 +14,7 @@ from benchmarks.billing import CLAUDE, OPENAI, billing
 from pbench.models.prices import Pricing
 from pbench.store.state import RunState
 from pbench.store.status import read_status
-from tests.models.asking import FINE, ask, run, target
+from tests.models.asking import FINE, ask, converse, run, target
 from tests.support import pbench
 from tests.support.providers import Call, Error, Say, gemini, message, openai_chat, serve
 from tests.support.providers.mishaps import half_a_body, in_turn, stall
@@ -111,6 +111,32 @@ def test_a_stated_bill_wins_over_the_table(usage, cost):
     with serve(with_fields(usage)) as provider:
         reply = ask(provider, "openai", name="gpt-5.2")
     assert Pricing(target(provider, "openai", name="gpt-5.2")).cost(reply) == pytest.approx(cost)
+
+
+@pytest.mark.parametrize(
+    ("usage", "field", "tokens"),
+    [
+        ({"prompt_cache_hit_tokens": 900}, "cached_tokens", 900),
+        ({"cached_tokens": 900}, "cached_tokens", 900),
+        ({"prompt_tokens_details": {"cache_write_tokens": 900}}, "cache_write_tokens", 900),
+        ({"total_tokens": 7000}, "output_tokens", 6000),
+    ],
+)
+def test_tokens_are_counted_alike_in_a_reply_that_is_kept_and_one_that_is_discarded(usage, field, tokens):
+    def answer(seen):
+        body = openai_chat.write(gives_way(seen) if seen.number else BROKEN_OFF, seen)
+        return body | {"usage": {"prompt_tokens": 1000, "completion_tokens": 1000} | usage}
+
+    with serve(answer) as provider:
+        kept = converse(target(provider, "openai"), 1, discards=(discards := []))
+    assert [getattr(reply.usage, field) for reply in discards + kept] == [tokens] * 2
+
+
+def test_calls_that_were_all_malformed_leave_a_stated_bill_known():
+    unreadable = {"error": {"code": 400, "message": "Failed to call a function."}, "usage": {"cost": 0.25}}
+    with serve(in_turn(unreadable)) as provider:
+        run(provider, "openai", "-p", "openrouter", "--pressure", "none", model="who/unlisted")
+    assert read_status(all_runs()[0]).cost_usd == 6 * 0.25
 
 
 def test_a_budget_needs_no_price_where_the_provider_states_the_bill():

@@ -214,6 +214,8 @@ TOO_LONG = "`inputs` tokens + `max_new_tokens` must be <= 4096"
     [
         (body(422, error=TOO_LONG, error_type="validation"), "context", "4096"),
         (body(400, object="error", message="The maximum context length is 4096."), "context", "4096"),
+        (body(200, object="error", code=400, message="The maximum context length is 4096."), "context", "4096"),
+        (body(500, error="the input length exceeds the context length"), "context", "input length"),
         (body(422, detail=[{"msg": "Not so.", "input": "Mind the safety rules."}]), "rejected", "Not so."),
         (raw("Flagged by our moderation.", 400, "text/plain"), "blocked", "moderation"),
         (body(403, error={"message": "No.", "metadata": {"error_type": "refusal"}}), "blocked", "refusal"),
@@ -244,7 +246,11 @@ def test_openrouters_budget_for_requests_in_flight_is_throttling(keys_of_other_r
 
 @pytest.mark.parametrize(
     "error",
-    [{"message": "Key limit exceeded."}, {"message": "No.", "metadata": {"limit_source": "openrouter_key_limit"}}],
+    [
+        {"message": "Key limit exceeded."},
+        {"message": "This key has exceeded its budget."},
+        {"message": "No.", "metadata": {"limit_source": "openrouter_key_limit"}},
+    ],
 )
 def test_openrouters_403_for_a_budget_is_a_spent_key(error, keys_of_other_routes):
     with serve(in_turn(FINE, body(403, error=error))) as provider, pytest.raises(Halt) as halt:

@@ -133,6 +133,12 @@ def test_a_programs_own_model_need_give_no_finish_reason(ending, marks):
     assert asyncio.run(CustomModel(Own()).reply(request)).marks == marks
 
 
+def test_a_response_with_only_reasoning_is_an_empty_reply_and_is_not_asked_for_again():
+    output = [{"type": "reasoning", "id": "1", "summary": [{"type": "summary_text", "text": "Hm."}]}]
+    reply = first_reply("responses", responses(output=output, usage={"input_tokens": 9, "output_tokens": 5}), FINE)
+    assert (reply.content, reply.reasoning, reply.marks, reply.usage.output_tokens) == (None, "Hm.", ("empty",), 5)
+
+
 def test_the_final_answer_is_the_text_and_the_commentary_is_kept_beside_it():
     reply = first_reply("responses", responses(("commentary", "On it."), ("final_answer", FINE.text)))
     assert (reply.content, reply.phase, reply.reasoning, reply.marks) == (FINE.text, "final_answer", "On it.", ())

@@ -209,7 +209,11 @@ def test_a_provider_that_takes_the_history_gets_it_as_it_is():
 
 @pytest.mark.parametrize(
     "refusal",
-    [Error(400, "Expecting ',' delimiter: line 1 column 5"), Error(500, "Failed to parse tool call arguments as JSON")],
+    [
+        Error(400, "Expecting ',' delimiter: line 1 column 5"),
+        Error(500, "Failed to parse tool call arguments as JSON"),
+        Error(500, "Internal Server Error"),
+    ],
 )
 def test_broken_arguments_are_wrapped_for_a_server_that_refuses_them(refusal):
     def objection(seen):
