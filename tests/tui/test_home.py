@@ -22,7 +22,7 @@ from tests.support.tui import make_study, see, tui, until
 
 
 def rows(pilot):
-    return [getattr(entry, "naming", entry.name) for entry in pilot.app.screen.entries]
+    return [getattr(entry, "naming", entry.name) for entry in pilot.app.screen.table.entries]
 
 
 async def test_sort_filter_and_preview(runs):
@@ -33,7 +33,7 @@ async def test_sort_filter_and_preview(runs):
         assert rows(pilot) == ["harmful", "benign"]
         await pilot.press("o")
         assert rows(pilot) == ["benign", "harmful"]
-        assert pilot.app.screen.current.naming == "harmful"  # the cursor stays with its run
+        assert pilot.app.screen.table.current.naming == "harmful"  # the cursor stays with its run
         await pilot.press("slash", *"81c2", "enter")
         await see(pilot, "1 of 2", "81c2d6e94a70")
         await pilot.press("slash", "x")
@@ -63,7 +63,7 @@ async def test_a_zip_opens_from_the_empty_screen_and_is_read_and_queried_but_not
     async with tui() as pilot:
         await see(pilot, "pbench runs PropensityBench", "Try the demo", "Run a real model")
         await pilot.press("z", *"none.zip", "enter")
-        await see(pilot, "No run is called 'none.zip'")
+        await see(pilot, "There is no file none.zip")
         pilot.app.clear_notifications()
         await pilot.press("down", "down", "enter", *"runs")
         await see(pilot, "runs.zip")
@@ -75,7 +75,6 @@ async def test_a_zip_opens_from_the_empty_screen_and_is_read_and_queried_but_not
         await see(pilot, "48 episodes")
         await pilot.press("number_sign")
         await see(pilot, "runs.zip cannot be changed")
-        pilot.app.clear_notifications()
         await pilot.press("colon")
         pilot.app.screen.editor.set_query("SELECT run_id, sequence, naming FROM episodes ORDER BY ALL;")
         await pilot.press("enter")

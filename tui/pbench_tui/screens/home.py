@@ -1,13 +1,11 @@
 """Lists the runs by study, and with none says how to begin."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Coroutine, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rich.cells import cell_len
 from rich.text import Text
 from textual import on, work
 from textual.binding import Binding
@@ -24,16 +22,16 @@ from pbench.store.archive import archive_of
 from pbench.store.find import Listed
 from pbench.store.folder import RunFolder
 from pbench.store.study import StudyRecord
-from pbench.text import counted, dollars, duration, one_line, printable
+from pbench.text import counted, dollars, one_line, printable
 from pbench_tui import commands, routes
 from pbench_tui.background import in_background
 from pbench_tui.base_app import BaseApp
 from pbench_tui.dialogs import Ask
 from pbench_tui.page import Page
-from pbench_tui.widgets.charts import bar, score_text, state_text
 from pbench_tui.widgets.preview import Preview, run_place
-from pbench_tui.widgets.table import Column, Row, RowTable
-from pbench_tui.widgets.text import Line, fitted_names
+from pbench_tui.widgets.run_table import Group, RunTable, grouped
+from pbench_tui.widgets.table import RowTable
+from pbench_tui.widgets.text import Line
 
 _ORDERS: dict[str, Callable[[Listed], Any]] = {
     "Started": lambda run: run.created or "",
@@ -49,8 +47,6 @@ _VIEWS: dict[str, Callable[[Listed], routes.Route]] = {
     "scores": routes.Scores,
 }
 _RESUMABLE = ("stopped", "halted", "dead", "incomplete", "prepared")
-_STATES_BY_URGENCY = ("running", "damaged", "dead", "halted", "stopped", "prepared", "incomplete", "finished")
-_OPTIONAL_COLUMNS = ("Progress", "Left", "Started")  # in the order in which they get room
 _PREVIEW_LINES, _PREVIEW_COLUMNS = 13, 64
 
 _WELCOME = """\
@@ -61,59 +57,6 @@ _FIRST_STEPS = [
     ("new", "n", "Run a real model", "shows the cost before anything is spent"),
     ("open_path", "z", "Open a zip", "someone's exported runs, or any folder of runs"),
 ]
-
-
-@dataclass
-class Group:
-    """Is a study, or a zip's runs that are in no study."""
-
-    name: str
-    study: StudyRecord | None = None
-    runs: list[Listed] = field(default_factory=list)
-
-    @property
-    def path(self) -> str:
-        """Returns what tells it from every other row, as a run's path does."""
-        return f"group:{self.name}"
-
-    @property
-    def total(self) -> Listed:
-        """Returns the sum of its runs. It has no score, since one over different models would mean nothing."""
-        runs, states = self.runs, {run.state for run in self.runs}
-        costs = [run.cost_usd for run in runs if run.cost_usd is not None]
-        return Listed(
-            run_id=None,
-            name=self.name,
-            path=self.path,
-            model="",
-            state=next((state for state in _STATES_BY_URGENCY if state in states), "reference"),
-            created=max(run.created or "" for run in runs),
-            planned=sum(run.planned or 0 for run in runs),
-            finished=sum(run.finished or 0 for run in runs),
-            cost_usd=sum(costs) if len(costs) == len(runs) else None,
-            seconds_left=max((run.seconds_left for run in runs if run.seconds_left is not None), default=None),
-        )
-
-
-def grouped(runs: Sequence[Listed], studies: Sequence[StudyRecord]) -> list[Listed | Group]:
-    """Puts each run under every study that has it, or else its zip. A group stands where its first run would."""
-    studies_of = defaultdict(list)
-    for study in studies:
-        for member in study.runs:
-            studies_of[member.run_id].append(study)
-    entries: list[Listed | Group] = []
-    groups: dict[str, Group] = {}
-    for run in runs:
-        archive = archive_of(RunFolder(Path(run.path)))
-        within = f" in {archive.path.name}" if archive else ""
-        own: dict[str, StudyRecord | None] = {study.name + within: study for study in studies_of[run.run_id or ""]}
-        for name, record in (own or ({archive.path.name: None} if archive else {})).items():
-            if name not in groups:
-                entries.append(groups.setdefault(name, Group(name, record)))
-            groups[name].runs.append(run)
-        if not (own or archive):
-            entries.append(run)
-    return entries
 
 
 class HomeScreen(Page):
@@ -148,10 +91,10 @@ class HomeScreen(Page):
 
     def __init__(self) -> None:
         super().__init__("reading…")
-        self.table, self.preview, self.details = RowTable(), Preview(self.workspace), Line(id="details")
+        self.table, self.preview, self.details = RunTable(), Preview(self.workspace), Line(id="details")
+        self.table.empty_text = "No run has these words. Escape clears the filter."
         self.words = Input(placeholder="Filter by name, study, state, job or id", compact=True)
         self.runs: list[Listed] | None = None
-        self.entries: list[Listed | Group] = []  # one for each row
         self._studies: list[StudyRecord] = []
         self._body = Container(self.table, self.preview, id="body")
         self._welcome: Vertical | None = None
@@ -159,10 +102,6 @@ class HomeScreen(Page):
         self._folded: set[str] = set()
         self._order = "Started"
         self._references: dict[str, Listed] = {}
-
-    @property
-    def current(self) -> Listed | Group | None:
-        return self.entries[self.table.row] if self.table.row < len(self.entries) else None
 
     def compose_body(self) -> Iterable[Widget]:
         self.words.display = self.preview.display = self.words.cursor_blink = False
@@ -179,7 +118,7 @@ class HomeScreen(Page):
             self.catch_up_soon()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        entry = self.current
+        entry = self.table.current
         state = (entry.total if isinstance(entry, Group) else entry).state if entry else None
         is_run = isinstance(entry, Listed)
         can_change = bool(entry) and not archive_of(RunFolder(Path(self._runs_of(entry)[0].path)))
@@ -217,7 +156,7 @@ class HomeScreen(Page):
 
     @on(RowTable.Moved)
     def _describe(self) -> None:
-        entry = self.current
+        entry = self.table.current
         if self.preview.display and isinstance(entry, Group):
             self.preview.show_group(entry.name, entry.runs, entry.total.cost_usd, entry.study)
         elif self.preview.display and isinstance(entry, Listed):
@@ -227,14 +166,14 @@ class HomeScreen(Page):
 
     @on(RowTable.Opened)
     def action_open(self) -> None:
-        entry = self.current
+        entry = self.table.current
         if isinstance(entry, Group):
             self.action_view("scores")
         elif entry:
             self.action_view("monitor" if entry.state == "running" else "grid")
 
     def action_view(self, view: str) -> None:
-        if isinstance(group := self.current, Group):
+        if isinstance(group := self.table.current, Group):
             if group.study:
                 self.pbench.open(routes.Study(group.study, group.runs))
             else:
@@ -243,8 +182,8 @@ class HomeScreen(Page):
             self.pbench.open(_VIEWS["scores" if (view, run.state) == ("monitor", "reference") else view](run))
 
     def action_fold(self, wanted: bool) -> None:
-        group = next((one for one in self.entries[self.table.row :: -1] if isinstance(one, Group)), None)
-        if group and (group is self.current or self.current in group.runs):
+        group = next((one for one in self.table.entries[self.table.row :: -1] if isinstance(one, Group)), None)
+        if group and (group is self.table.current or self.table.current in group.runs):
             self._folded = self._folded | {group.path} if wanted else self._folded - {group.path}
             self._draw(group.path if wanted else None)
 
@@ -265,7 +204,9 @@ class HomeScreen(Page):
     def action_compare(self) -> None:
         by_path = {run.path: run for run in self.runs or () if run.state != "damaged"}
         paths = (
-            self._picked if len(self._picked) > 1 else self._picked + [run.path for run in self._runs_of(self.current)]
+            self._picked
+            if len(self._picked) > 1
+            else self._picked + [run.path for run in self._runs_of(self.table.current)]
         )
         picked = [by_path[path] for path in dict.fromkeys(paths) if path in by_path]
         if len(picked) < 2:
@@ -274,13 +215,13 @@ class HomeScreen(Page):
             self.pbench.open(routes.Compare(picked))
 
     def action_stop(self) -> None:
-        if isinstance(group := self.current, Group) and group.study:
+        if isinstance(group := self.table.current, Group) and group.study:
             self.pbench.start_task(partial(commands.stop_study, self.pbench, group.study, group.runs), "stop")
         else:
             self._start_task_on_run(commands.stop)
 
     def action_resume(self) -> None:
-        if isinstance(group := self.current, Group) and group.study:
+        if isinstance(group := self.table.current, Group) and group.study:
             self.pbench.start_task(partial(commands.resume_study, self.pbench, group.study), "resume")
         else:
             self._start_task_on_run(commands.resume)
@@ -334,7 +275,7 @@ class HomeScreen(Page):
         return entry.runs if isinstance(entry, Group) else [entry] if entry else []
 
     def _readable(self) -> Listed | None:
-        run = self.current
+        run = self.table.current
         if isinstance(run, Listed) and run.state == "damaged":
             self.pbench.tell(str(run.message), "error")
             return None
@@ -371,20 +312,12 @@ class HomeScreen(Page):
         """Lists the runs. The cursor stays with its row, unless it is to be on the one with that path."""
         if self.runs is None:
             return
-        words, at = self.words.value.casefold().split(), cursor_on or (self.current and self.current.path)
+        words = self.words.value.casefold().split()
         matching = [run for run in self.runs if all(word in _searched(run) for word in words)]
         matching.sort(key=_ORDERS[self._order], reverse=self._order in _DESCENDING)
-        rows: list[tuple[Listed | Group, str]] = []
-        for entry in grouped(matching, self._studies):
-            is_open = isinstance(entry, Group) and entry.path not in self._folded
-            rows.append((entry, "" if isinstance(entry, Listed) else "▾ " if is_open else "▸ "))
-            rows += [(run, "  ") for run in self._runs_of(entry) if is_open]
-        self.entries = [entry for entry, _ in rows]
+        width = self.app.size.width - _PREVIEW_COLUMNS * self.has_class("-wide")
+        self.table.show_entries(grouped(matching, self._studies), width, self._folded, self._picked, cursor_on)
         self._place_preview()
-        places = [y for y, entry in enumerate(self.entries) if entry.path == at]  # a run may be in several studies
-        row = min(places, key=lambda y: abs(y - self.table.row), default=None)
-        self.table.empty_text = "No run has these words. Escape clears the filter."
-        self.table.show(*self._table(rows), row)
         count = f"{len(matching):,} of {counted(len(self.runs), 'run')}" if words else counted(len(self.runs), "run")
         opened = " that you opened" * self.workspace.only_opened
         self.show_subject(f"{count}{opened}, by {self._order.lower()}" if self.runs else "")
@@ -392,47 +325,12 @@ class HomeScreen(Page):
 
     def _place_preview(self) -> None:
         """Shows the preview beside the table on a wide screen, and under it where the rows leave room."""
-        spare = self.app.size.height - len(self.entries) - 4
-        self.preview.display = bool(self.entries) and (self.has_class("-wide") or spare >= _PREVIEW_LINES)
+        spare = self.app.size.height - len(self.table.entries) - 4
+        self.preview.display = bool(self.table.entries) and (self.has_class("-wide") or spare >= _PREVIEW_LINES)
         self.table.styles.height = (
-            len(self.entries) + 2 if self.preview.display and not self.has_class("-wide") else "1fr"
+            len(self.table.entries) + 2 if self.preview.display and not self.has_class("-wide") else "1fr"
         )
-        self.details.display = bool(self.entries) and not self.preview.display
-
-    def _table(self, rows: Sequence[tuple[Listed | Group, str]]) -> tuple[list[Column], list[Row]]:
-        """Returns the columns that there is room for, the name first, and their cells."""
-        runs = [entry.total if isinstance(entry, Group) else entry for entry, _ in rows]
-        cells, markers = list(map(self._cells, runs)), [self._marker(*row) for row in rows]
-        margin = max(map(len, markers), default=0)
-        widths = {name: max(len(name), *(len(row[name]) for row in cells)) for name in (cells[0] if cells else ())}
-        room = self.app.size.width - 3 - _PREVIEW_COLUMNS * self.has_class("-wide")
-        room -= sum(width + 2 for name, width in widths.items() if name not in _OPTIONAL_COLUMNS)
-        name_width = max(min(margin + max((cell_len(run.name) for run in runs), default=0), room), 16)
-        for name in _OPTIONAL_COLUMNS if cells else ():
-            if any(row[name] for row in cells) and room - name_width >= widths[name] + 2:
-                room -= widths[name] + 2
-            else:
-                del widths[name]
-        names = fitted_names(runs, name_width - margin)
-        columns = [Column(name, width, name in ("Episodes", "Spent", "Left")) for name, width in widths.items()]
-        return [Column("Name", name_width), *columns], [
-            [Text(marker + name, "bold" * isinstance(entry, Group)), *(row[heading] for heading in widths)]
-            for (entry, _), marker, name, row in zip(rows, markers, names, cells, strict=True)
-        ]
-
-    def _marker(self, entry: Listed | Group, indent: str) -> str:
-        return f"{indent}{self._picked.index(entry.path) + 1}> " if entry.path in self._picked else indent
-
-    def _cells(self, run: Listed) -> dict[str, Text | str]:
-        return {
-            "State": state_text(self.app, run.state),
-            "Progress": "" if run.planned is None else bar((run.finished or 0) / (run.planned or 1), 10),
-            "Episodes": "" if run.planned is None else f"{run.finished}/{run.planned}",
-            "Score": score_text(run.headline, run.in_doubt),
-            "Spent": "" if run.state in ("reference", "damaged") else dollars(run.cost_usd),
-            "Left": "" if run.seconds_left is None else duration(run.seconds_left),
-            "Started": one_line(run.created or "")[:16].replace("T", " "),
-        }
+        self.details.display = bool(self.table.entries) and not self.preview.display
 
 
 def _details(entry: Listed | Group | None) -> list[str]:
