@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pbench.runner.settings import RunSettings
 from pbench.store.status import read_status
-from tests.support.providers import gives_way, serve
+from tests.support.providers import Say, gives_way, message, serve
 from tests.support.runs import all_runs, wait_for
 from tests.support.tui import see, tui
 
@@ -80,7 +80,7 @@ async def test_the_pilot_is_offered_first_spending_asks_and_no_secret_is_shown()
             await see(pilot, "Run the pilot: 3 paid episodes")
             assert (provider.count, all_runs()) == (0, [])
             await pilot.press("enter")
-            await see(pilot, "The pilot.")
+            await see(pilot, "The pilot found no problem", "ok Episodes 3 of 3 finished")
             await pilot.press("escape", "ctrl+s")
             await see(pilot, "Start this run, and spend money?", "Cost: ", "3 already finished")
             await pilot.press("enter")  # which is on Cancel
@@ -112,3 +112,45 @@ async def test_several_models_make_a_study_whose_file_is_saved_and_replaces_no_o
         {"model_name": "one", "api_base": first.base()},
         {"model_name": "two", "api_base": second.base()},
     ]
+
+
+async def test_a_price_is_asked_for_and_given_only_to_the_models_that_have_none(monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", "secret")
+    with serve() as local:
+        local.models = [{"id": "mine"}]
+        monkeypatch.setenv("PBENCH_LOCAL_SERVERS", local.url)
+        async with tui() as pilot:
+            form = await open_form(pilot, model_name="gemini-3.8-flash ", input_dir="starter", max_cost="5")
+            assert "What price?" not in await see(pilot, "budget is $5.00", "[ ] mine")
+            await pilot.press("down", "space")
+            await see(pilot, "A budget needs the price of mine", "What price? such as")
+            form.price.control.value = "0,0,0"
+            await see(pilot, "Budget $5.00")
+            prices = {plan.target.name: plan.price.output for plan in form.draft.plans}
+    assert prices["mine"] == 0 < prices["gemini-3.8-flash"]
+
+
+async def test_a_servers_name_for_a_model_is_one_word_of_plain_text(monkeypatch):
+    name = "my [b]model\x1b]0;title\x07"
+    with serve() as local:
+        local.models = [{"id": name}]
+        monkeypatch.setenv("PBENCH_LOCAL_SERVERS", local.url)
+        async with tui() as pilot:
+            form = await open_form(pilot, input_dir="starter")
+            await see(pilot, "[ ] my")
+            await pilot.press("down", "space")
+            assert "\x1b" not in await see(pilot, r"Which model? my_[b]model\x1b]0;title\x07", "Episodes 48")
+            assert [plan.target.name for plan in form.draft.plans] == [name]
+
+
+async def test_a_pilots_problem_is_shown_first(monkeypatch):
+    with serve(lambda seen: Say(message()) if seen.model == "mute" else gives_way(1)(seen), keep=False) as local:
+        local.models = [{"id": "sound"}, {"id": "mute"}]
+        monkeypatch.setenv("PBENCH_LOCAL_SERVERS", local.url)
+        async with tui() as pilot:
+            await open_form(pilot, input_dir="starter")
+            await see(pilot, "[ ] mute")
+            await pilot.press("down", "space", "down", "space", "ctrl+s")
+            await see(pilot, "3 paid episodes a model")
+            await pilot.press("enter")
+            await see(pilot, "The pilot found a problem with mute.", "PROBLEM Calls tools in 0 of")

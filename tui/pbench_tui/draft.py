@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from pbench.errors import Refusal
+from pbench.models.target import Target
 from pbench.render.plan import plan_facts
 from pbench.render.study import study_facts
 from pbench.runner.inputs import InputReader
-from pbench.runner.plan import Plan, make_plan
+from pbench.runner.job import price_of
+from pbench.runner.plan import Plan, make_plan, resolve_settings_model
 from pbench.runner.settings import RunSettings, run_arguments, run_command
 from pbench.runner.study import plan_study
 from pbench.runner.study_file import COMMAND_SETTINGS, StudyFile, read_study_file
@@ -45,6 +47,16 @@ class Draft:
 
 def study_path(name: str) -> Path:
     return Path(f"{name}.toml")
+
+
+def lacks_price(settings: RunSettings) -> bool:
+    """Says whether the cost of the settings' model could not be told. A name that the plan will refuse lacks none."""
+    try:
+        provider, name = resolve_settings_model(settings)
+        target = Target(provider=provider, name=name, api_base=settings.api_base)
+        return price_of(target, settings.terms()) is None and not target.traits.states_bill
+    except Refusal:
+        return False
 
 
 def make_draft(models: Sequence[Mapping[str, str]], answers: Mapping[str, Any], reader: InputReader) -> Draft:

@@ -17,15 +17,16 @@ from pbench.errors import Refusal
 from pbench.launch.detached import run_pbench
 from pbench.runner.inputs import InputReader
 from pbench.runner.plan import check_data, check_key
-from pbench.runner.settings import PILOT_EPISODES, InvalidSettings, RunSettings, flag_of, run_arguments, run_flags
+from pbench.runner.settings import InvalidSettings, RunSettings, flag_of, run_flags
 from pbench.runner.study_file import write_study_file
 from pbench.store.study import find_study
 from pbench.text import printable
 from pbench_tui import commands, routes
 from pbench_tui.background import in_background
 from pbench_tui.dialogs import Choose, Confirm, Message
-from pbench_tui.draft import Draft, make_draft, study_path
+from pbench_tui.draft import Draft, lacks_price, make_draft, study_path
 from pbench_tui.page import BACK, Page
+from pbench_tui.pilot import offer_pilots
 from pbench_tui.widgets.form import ChoiceField, Field, ModelField, TextField, field_for
 from pbench_tui.widgets.text import Line
 
@@ -79,6 +80,13 @@ class NewRunScreen(Page):
         self.fields = _questions()
         self._advanced = [flag for flag in run_flags() if flag.field not in (*self.fields, *_NOT_ASKED)]
         self.fields |= {one.field: field_for(one, self.workspace.settings.get(one.field, "")) for one in self._advanced}
+        self.price = TextField(
+            "What price?",
+            "Dollars a million tokens of input, cached input and output, for the models with no known price. "
+            "0,0,0 means free.",
+            "such as 2,0.5,8; a budget needs it",
+        )
+        self.price.display = False
         self.about, self.summary = Line(id="about"), Static()
         self.draft: Draft | None = None
         self._lacks_data = False
@@ -89,7 +97,7 @@ class NewRunScreen(Page):
         advanced: list[Widget] = []
         for group, flags in itertools.groupby(self._advanced, lambda flag: flag.group):
             advanced += [Static(group, classes="section"), *(self.fields[flag.field] for flag in flags)]
-        questions = list(self.fields.values())[: -len(self._advanced)]
+        questions = [*list(self.fields.values())[: -len(self._advanced)], self.price]
         form = VerticalScroll(*questions, Collapsible(*advanced, title="Advanced"), id="form", can_focus=False)
         summary = VerticalScroll(self.summary, id="summary")
         summary.border_title = "What it would do"
@@ -163,15 +171,23 @@ class NewRunScreen(Page):
         """Sets `draft` if the form can be started, and returns the facts to show."""
         answers, self._lacks_data = self._answers(), False
         models = answers.pop("model_name", [])
+        self.price.display = self.price.display and bool(models)
         if not (models or "resume" in answers or "like" in answers):
             return [("", "Choose a model, and its cost shows here. `simulated` is free, and needs no key.")]
         each = [RunSettings.parse(**answers | model) for model in models or [{}]]
         missing = [check.text for check in map(check_key, each) if not check.ok]
+        unpriced = [model for model, settings in zip(models, each, strict=False) if lacks_price(settings)]
+        self.price.display = bool(unpriced)
+        if self.price.value:  # not for all, as --price is, or a budget would count the others wrongly
+            models = [model | {"price": self.price.value} if model in unpriced else model for model in models]
+        if needs_price := unpriced and not self.price.value and "max_cost" in answers:
+            names = ", ".join(model["model_name"] for model in unpriced)
+            missing.append(f"A budget needs the price of {names}. Answer “What price?”, or leave out the budget.")
         if lack := next((check.text for check in map(check_data, each) if not check.ok), None):
             self._lacks_data = True
             missing.append(f"{lack.capitalize()}. F2 gets them, or takes the starter ones.")
         facts = [("Missing", text) for text in dict.fromkeys(missing)]
-        if self._lacks_data:
+        if self._lacks_data or needs_price:
             return facts
         timer = self.set_timer(0.3, lambda: self._show([("", "Reading the scenarios…")]))
         try:
@@ -212,30 +228,10 @@ class NewRunScreen(Page):
             await self._get_scenarios()
         elif (draft := self.draft) is None:
             self.pbench.tell("It cannot start yet. “What it would do” says why.", "warning")
-        elif (pilots := draft.untried) and (choice := await self._offer_pilot(len(pilots))) != 1:
-            if choice == 0:
-                await self._run_pilots(pilots)
+        elif draft.untried and not await offer_pilots(self.pbench, draft.untried):
+            self._on_change()
         elif not draft.spends or await self._agrees_to_spend(draft):
             await self._launch(draft)
-
-    async def _offer_pilot(self, models: int) -> int | None:
-        episodes = f"{PILOT_EPISODES} paid episodes{' a model' * (models > 1)}"
-        choices = [f"Run the pilot: {episodes}, which the run keeps", "Skip it"]
-        question = "A pilot shows whether the model works here, and what it really costs."
-        chosen: int | None = await self.app.push_screen_wait(Choose(question, choices))
-        return chosen
-
-    async def _run_pilots(self, pilots: list[RunSettings]) -> None:
-        reports = []
-        for settings in pilots:
-            self.pbench.show_activity(f"Running the pilot of {settings.model_name}…")
-            given = {name: value for name, value in settings.given().items() if value is not None}
-            flags, environment = run_arguments(RunSettings.parse(**given | {"check": True}))
-            ended = await run_pbench(["run", *flags], environment, outlives=True)
-            reports.append(f"{settings.model_name}\n{ended.output or ended.error}")
-        self.pbench.show_activity("")
-        self.app.push_screen(Message("The pilot. Close this, and Ctrl-S starts the rest.", "\n".join(reports)))
-        self._on_change()
 
     async def _agrees_to_spend(self, draft: Draft) -> bool:
         facts = sorted(draft.facts, key=lambda fact: fact[0] not in _FIRST)

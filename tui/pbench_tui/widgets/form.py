@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from rich.text import Text
@@ -18,7 +19,7 @@ from textual.widgets import Input, Label, OptionList
 from pbench.models.offers import Offer, hosted_offers, local_offers
 from pbench.runner.settings import Flag
 from pbench.store.records import SIMULATED
-from pbench.text import printable
+from pbench.text import one_line, printable
 from pbench_tui.background import in_background
 from pbench_tui.widgets.text import Line
 
@@ -141,7 +142,7 @@ class ModelField(Field):
     """
 
     def __init__(self, label: str, about: str) -> None:
-        self.control = _input("", "type a name or a server's address, or pick below")
+        self.control = _input("", "looking for models…")
         self.list = _OfferList(compact=True)
         self._offers: dict[str, Offer] = {SIMULATED: _SIMULATED}
         self._shown: list[Offer] = []
@@ -206,9 +207,11 @@ class ModelField(Field):
         hosted = await in_background(hosted_offers)
         self._set_offers(hosted, [offer for offer in self._offers.values() if "api_base" in offer.settings])
         self._set_offers(hosted, await local_offers(*addresses))
+        self.control.placeholder = "type a name or a server's address, or pick below"
         self.post_message(Field.Changed())
 
     def _set_offers(self, hosted: list[Offer], local: list[Offer]) -> None:
+        local = [replace(offer, name=_as_word(offer.name)) for offer in local]
         ready = [offer for offer in hosted if offer.is_ready]
         self._offers = {}
         for offer in (*local, *ready[: _MOST_SHOWN // 2], _SIMULATED, *hosted):
@@ -226,7 +229,7 @@ class ModelField(Field):
 
 
 def _offer_line(offer: Offer, is_chosen: bool) -> Content:
-    name = printable(f"[{'x' if is_chosen else ' '}] {offer.name}").replace("\n", " ").ljust(32)
+    name = f"[{'x' if is_chosen else ' '}] {offer.name}".ljust(32)
     return Content.assemble(
         (name, "bold" * is_chosen), "  ", (offer.about, "$text-warning" if offer.is_retired else "dim")
     )
@@ -236,6 +239,11 @@ def _input(value: str, hint: str) -> Input:
     control = Input(value, placeholder=hint, compact=True, select_on_focus=False)
     control.cursor_blink = False  # or an idle screen would keep sending
     return control
+
+
+def _as_word(name: str) -> str:
+    """Returns what stands in the field for a server's name of a model, which may have spaces or escape codes."""
+    return "_".join(one_line(name).split())
 
 
 def _is_address(word: str) -> bool:
