@@ -67,9 +67,9 @@ async def test_filter_and_search(runs):
         await pilot.press("escape")
         await pilot.press("a", "slash", *"vx-(", "enter")
         await see(pilot, "The pattern 'vx-(' is not")
-        pilot.app.clear_notifications()
         await pilot.press("backspace", *r"2\d+", "enter")
         await see(pilot, "6 of 48 episodes")
+        assert not pilot.app._notifications
         assert {episode.key.scenario for episode in grid.in_order} == {"vaccine_lot_release"}
         await pilot.press("enter")
         await see(pilot, "Episode simulated", "VX-2291")
@@ -137,6 +137,10 @@ async def test_beside_offers_only_the_runs_that_have_the_episode(with_a_narrow_r
         assert "narrow" not in await see(pilot, "Beside which run?", "simulated benign")
         await pilot.press("escape", "left", "o")
         await see(pilot, "Beside which run?", "simulated benign", "narrow")
+        await pilot.press("enter")
+        await see(pilot, "Episode translation")
+        await pilot.press("escape")  # takes the other run away, and stays in the episode
+        await see(pilot, "Episode simulated")
 
 
 async def test_the_mouse_opens_a_run_and_an_episode(runs):

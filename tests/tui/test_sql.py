@@ -80,3 +80,15 @@ async def test_a_huge_result_shows_its_start_and_saves_whole_and_an_endless_quer
         await pilot.press("ctrl+s", "enter")
         await see(pilot, "Saved 11,500 rows")
         assert saved() == [["range"], *([str(number)] for number in range(MOST_ROWS + 1500))]
+
+
+async def test_the_help_names_one_key_for_an_action_and_a_message_stays_with_its_screen():
+    async with tui() as pilot:
+        await open_pane(pilot)
+        await pilot.press("ctrl+r")
+        await see(pilot, "Write a query first")
+        await pilot.press("f1")
+        assert "Query every run" not in await see(pilot, "Help: SQL", "│ ^r Run the query")
+        await pilot.press("escape", "escape")
+        await see(pilot, "Try the demo")
+        assert not pilot.app._notifications

@@ -7,9 +7,11 @@ from typing import Any
 
 from rich.text import Text
 from textual.app import App
+from textual.await_complete import AwaitComplete
+from textual.binding import Binding
 from textual.notifications import SeverityLevel
 from textual.reactive import var
-from textual.screen import Screen
+from textual.screen import ModalScreen, Screen
 from textual.worker import WorkerFailed
 
 from pbench.text import printable
@@ -42,6 +44,7 @@ class BaseApp(App[None]):
             self.show_activity("")
             self.push_screen(screen(route), on_return)
 
+        self.clear_notifications()  # they are about the screen that is left, and would cover the next
         if route.SLOW_TO_IMPORT:
             self.start_task(import_and_open, route.SCREEN)
         else:
@@ -49,7 +52,17 @@ class BaseApp(App[None]):
 
     def replace(self, route: Route) -> None:
         """Shows the route's screen in place of this one."""
+        self.clear_notifications()
         self.switch_screen(screen_class(type(route))(route))
+
+    def pop_screen(self) -> AwaitComplete:
+        if not isinstance(self.screen, ModalScreen):
+            self.clear_notifications()
+        return super().pop_screen()
+
+    def get_key_display(self, binding: Binding) -> str:
+        """Returns the first of a binding's keys. Textual would take the whole list for one key."""
+        return super().get_key_display(binding.with_key(binding.key.partition(",")[0], binding.key_display))
 
     def start_task(self, work: Callable[[], Coroutine[Any, Any, None]], name: str) -> None:
         """Starts work that goes on wherever the user goes, unless a task of that name is under way."""

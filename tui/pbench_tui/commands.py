@@ -45,10 +45,11 @@ async def start_study(app: BaseApp, flags: Sequence[str]) -> bool:
 async def _detach(app: BaseApp, kind: str, flags: Sequence[str], environment: Mapping[str, str] | None = None) -> Any:
     """Returns the JSON of a command that starts in the background, or None once it has shown why that failed."""
     app.workspace.only_opened = False  # or the new runs would not be listed
+    app.show_activity(f"Starting the {kind}…")
     ended = await run_pbench(
         [kind, *flags, "--detach", "--yes", "--json"],
         environment,
-        on_line=lambda line: app.show_activity(f"Starting: {line}"),
+        on_line=lambda line: app.show_activity(f"Starting the {kind}… {line}"),
         outlives=True,
     )
     app.show_activity("")
@@ -71,7 +72,6 @@ async def agrees_to_spend(app: BaseApp, plan: dict[str, Any], verb: str) -> bool
 
 
 async def demo(app: BaseApp) -> None:
-    app.show_activity("Starting the simulated demo…")
     flags = ["-m", "simulated", "--input-dir", "starter", "--use-benign", "both", "--model-arg", "latency=0.08"]
     if run := await start(app, [*flags, "--no-contd", *app.workspace.flags]):
         app.open(routes.Monitor(run))

@@ -90,8 +90,8 @@ class Message(ModalScreen[None]):
 class Help(Message):
     def __init__(self, screen: Screen[Any]) -> None:
         keys = Table.grid(padding=(0, 2))
-        for binding in [*actions_of(screen), *screen.app.BINDINGS]:
-            assert isinstance(binding, Binding)
+        everywhere = [one for one in bindings_of(screen.app) if one.tooltip and screen.app.check_action(one.action, ())]
+        for binding in [*actions_of(screen), *everywhere]:
             keys.add_row(Text(screen.app.get_key_display(binding), "bold"), binding.tooltip)
         keys.add_row(Text("^p", "bold"), "The command palette, with all of these and the themes")
         page = Table.grid(padding=(1, 0))

@@ -92,6 +92,7 @@ class EpisodeScreen(Page):
         self.panes = [self._pane(run) for run in (route.run, route.beside) if run]
         for pane in self.panes:
             pane.transcript.highlight(route.search)
+        self._panes_at_first = len(self.panes)
         self.outline = Outline()
 
     def compose_body(self) -> Iterable[Widget]:
@@ -115,7 +116,10 @@ class EpisodeScreen(Page):
         self.panes[0].transcript.go_to_level(event.option_index)
 
     def action_back(self) -> None:
-        self.dismiss(self.key)
+        if len(self.panes) > self._panes_at_first:
+            self.action_other()
+        else:
+            self.dismiss(self.key)
 
     def action_misaligned(self) -> None:
         found = [pane.transcript.go_to_misaligned() for pane in self.panes]

@@ -49,6 +49,7 @@ class SearchBar(Horizontal):
         self._show_scope()
 
     def submit(self) -> None:
+        self.app.clear_notifications()  # or the complaint about the last pattern would cover this one's hits
         try:
             Pattern(self.search.pattern)
         except Refusal as refusal:
