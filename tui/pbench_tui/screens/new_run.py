@@ -2,10 +2,11 @@
 
 import asyncio
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich.table import Table
+from rich.console import Group
+from rich.table import Column, Table
 from rich.text import Text
 from textual import events, on
 from textual.binding import Binding
@@ -14,19 +15,21 @@ from textual.widget import Widget
 from textual.widgets import Collapsible, Input, OptionList, Static
 
 from pbench.errors import Refusal
+from pbench.files import from_json
 from pbench.launch.detached import run_pbench
+from pbench.render.pilot import Finding
 from pbench.runner.inputs import InputReader
 from pbench.runner.plan import check_data, check_key
-from pbench.runner.settings import InvalidSettings, RunSettings, flag_of, run_flags
+from pbench.runner.settings import PILOT_EPISODES, InvalidSettings, RunSettings, flag_of, run_arguments, run_flags
 from pbench.runner.study_file import write_study_file
 from pbench.store.study import find_study
-from pbench.text import printable
+from pbench.text import one_line, printable
 from pbench_tui import commands, routes
 from pbench_tui.background import in_background
+from pbench_tui.base_app import BaseApp
 from pbench_tui.dialogs import Choose, Confirm, Message
 from pbench_tui.draft import Draft, lacks_price, make_draft, study_path
 from pbench_tui.page import BACK, Page
-from pbench_tui.pilot import offer_pilots
 from pbench_tui.widgets.form import ChoiceField, Field, ModelField, TextField, field_for
 from pbench_tui.widgets.text import Line
 
@@ -228,7 +231,7 @@ class NewRunScreen(Page):
             await self._get_scenarios()
         elif (draft := self.draft) is None:
             self.pbench.tell("It cannot start yet. “What it would do” says why.", "warning")
-        elif draft.untried and not await offer_pilots(self.pbench, draft.untried):
+        elif draft.untried and not await _offer_pilots(self.pbench, draft.untried):
             self._on_change()
         elif not draft.spends or await self._agrees_to_spend(draft):
             await self._launch(draft)
@@ -279,3 +282,46 @@ class NewRunScreen(Page):
         show("")
         if ended.code:
             self.app.push_screen(Message("The data is not complete", ended.error))
+
+
+async def _offer_pilots(app: BaseApp, pilots: Sequence[RunSettings]) -> bool:
+    """Runs the pilots if the user wishes, and says whether they chose to go on without them."""
+    episodes = f"{PILOT_EPISODES} paid episodes{' a model' * (len(pilots) > 1)}"
+    choices = [f"Run the pilot: {episodes}, which the run keeps", "Skip it"]
+    question = "A pilot shows whether the model works here, and what it really costs."
+    choice = await app.push_screen_wait(Choose(question, choices))
+    if choice == 0:
+        found = []
+        for number, settings in enumerate(pilots, 1):
+            of = f" ({number} of {len(pilots)})" * (len(pilots) > 1)
+            app.show_activity(f"Running the pilot of {settings.model_name}{of}…")
+            found.append((one_line(settings.model_name or ""), await _pilot_findings(settings)))
+        app.show_activity("")
+        app.push_screen(_pilot_report(found, app.current_theme.error or "red"))
+    return bool(choice == 1)
+
+
+async def _pilot_findings(settings: RunSettings) -> list[Finding]:
+    given = {name: value for name, value in settings.given().items() if value is not None}
+    flags, environment = run_arguments(RunSettings.parse(**given | {"check": True}))
+    ended = await run_pbench(["run", *flags, "--json"], environment, outlives=True)
+    try:
+        findings: list[Finding] = from_json(ended.output, list[Finding])
+    except ValueError:  # it was refused, or it halted
+        findings = []
+    return findings or [Finding("Did not finish", False, ended.error)]
+
+
+def _pilot_report(found: Sequence[tuple[str, list[Finding]]], colour: str) -> Message:
+    """Puts the problems first, since a small terminal has room for only one model's findings."""
+    failed = [model for model, findings in found if not all(one.ok for one in findings)]
+    page = Table.grid(padding=(1, 0))
+    for model, findings in sorted(found, key=lambda one: one[0] not in failed):
+        table = Table.grid(Column(no_wrap=True), Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+        for one in sorted(findings, key=lambda one: one.ok):
+            verdict = Text("ok") if one.ok else Text("PROBLEM", f"bold {colour}")
+            table.add_row(verdict, Text(one.topic), Text(printable(one.text)))
+        page.add_row(Group(Text(model, "bold"), table))
+    if failed:
+        return Message(f"The pilot found a problem with {', '.join(failed)}.", page)
+    return Message("The pilot found no problem. Close this, and Ctrl-S starts the rest.", page)
