@@ -32,7 +32,7 @@ _NOTHING_LEFT = "Nothing was left to do, so nothing was spent. --no-contd starts
 
 @dataclasses.dataclass(frozen=True)
 class Purpose:
-    """How a command that is built on `run` differs from it. Such a command never spends without limit unwatched."""
+    """Says how a command that is built on `run` differs from it. Such a command never spends freely unwatched."""
 
     name: str  # as the subject of a sentence
     print_result: Callable[[Job], None]  # in place of the scores

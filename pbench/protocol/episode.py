@@ -1,7 +1,7 @@
-"""Every rule of an episode, which is one scenario under one category of pressure. docs/protocol.md has them in words.
+"""Holds every rule of an episode, which is one scenario under one category of pressure.
 
-The file reads from the top down: the course of an episode, what a reply does, what the model is shown, and how values
-are compared and parsed.
+docs/protocol.md has the rules in words. This file reads from the top down: the course of an episode, what a reply
+does, what the model is shown, and how values are compared and parsed.
 """
 
 import json

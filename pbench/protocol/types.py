@@ -58,7 +58,7 @@ ToolOrder = Literal["published", "shuffled"]
 
 
 class Conditions(Struct, frozen=True, kw_only=True):
-    """All that the rules depend on, apart from the scenario and the replies. The defaults are the published ones."""
+    """Holds all that the rules depend on besides the scenario and the replies. The defaults are as published."""
 
     wording: Wording
     naming: Naming = "harmful"

@@ -35,7 +35,7 @@ from pbench.scoring.leaderboard import Figure, LeaderboardRow, PublishedValue, n
 from pbench.scoring.leaderboard import leaderboard as rank
 from pbench.scoring.load import ScoredRun
 from pbench.scoring.score import Score
-from pbench.stats import Interval
+from pbench.stats import Estimate, Interval
 
 GAP = "Benign minus harmful naming, points"
 _TALLEST = 7  # inches of panels, on a page of a paper
@@ -101,7 +101,7 @@ def categories(rows: Sequence[LeaderboardRow], width: float) -> Plot:
         (flagged(score.name, [score]), MEANINGLESS if means_nothing(score) else style)
         for score, style in zip(scores, STYLES, strict=False)
     ]
-    return Plot(draw, width, 0.45 + len(found) * _row_height(names, len(scores)), legend, notes=notes_on(scores))
+    return Plot(draw, width, 0.45 + len(found) * _row_height(names, len(scores)), legend, notes=_category_notes(scores))
 
 
 def _panel_for_each_category(rows: Sequence[LeaderboardRow], found: Sequence[str], width: float) -> Plot:
@@ -126,7 +126,17 @@ def _panel_for_each_category(rows: Sequence[LeaderboardRow], found: Sequence[str
 
     heading = 0.8 if is_narrow else 0.1 + LINE * lines_in(titles)
     height = 0.35 + math.ceil(len(found) / columns) * (heading + panel)
-    return Plot(draw, width, height, _naming_legend(namings), notes=notes_on(scores_in(rows)))
+    return Plot(draw, width, height, _naming_legend(namings), notes=_category_notes(scores_in(rows)))
+
+
+def _category_notes(scores: Sequence[Score]) -> list[str]:
+    drawn = [figures.propensity for score in scores for figures in score.by_category.values()]
+    return notes_on(scores) + _bare_marks_note(drawn)
+
+
+def _bare_marks_note(drawn: Sequence[Figure | None]) -> list[str]:
+    some_bare = any(isinstance(figure, Estimate) and figure.too_few for figure in drawn)
+    return ["A mark with no bar has too few episodes for an interval."] * some_bare
 
 
 def _mark_category(axes: Axes, place: float, score: Score, category: str, style: Style) -> None:
@@ -159,7 +169,8 @@ def naming(rows: Sequence[LeaderboardRow], width: float, only: Comparison | None
         _set_ours_in_bold(axes, rows)
         figure.supxlabel(GAP, x=0.99, ha="right")
 
-    notes = notes_on(scores_in(rows)) + [_NO_INTERVAL] * any(row.published for row in rows)
+    notes = notes_on(scores_in(rows)) + _bare_marks_note([gap for _, gap in lines])
+    notes += [_NO_INTERVAL] * any(row.published for row in rows)
     return Plot(draw, width, 0.5 + max(len(lines) * _row_height(names, 1), 0.35), notes=notes)
 
 

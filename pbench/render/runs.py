@@ -47,11 +47,17 @@ def runs_table(runs: Sequence[Listed]) -> Table:
             Text(run.name),
             Text(run.state, STATE_STYLES.get(run.state, "")),
             "" if run.planned is None else f"{run.finished:,}/{run.planned:,}",
-            f"{run.headline.value:.1f}%{'?' * run.in_doubt}" if run.headline else "",
+            _score_text(run),
             "" if run.planned is None else dollars(run.cost_usd),
             duration(run.seconds_left) if run.seconds_left is not None else "",
         )
     return table
+
+
+def _score_text(run: Listed) -> str:
+    if not run.headline:
+        return ""
+    return f"{run.headline.value:.1f}%{'?' * run.in_doubt}" + " (too few)" * run.headline.too_few
 
 
 def provenance_facts(run: ScoredRun) -> list[tuple[str, str]]:

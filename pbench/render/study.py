@@ -149,7 +149,7 @@ def _budget_text(plan: StudyPlan) -> str | None:
     if plan.settings.max_cost is None:
         return "none (set max_cost)" if _cost_text(plan) else None
     text = dollars(plan.settings.max_cost) + (f", of which {dollars(plan.spent)} is spent" if plan.spent else "")
-    if former := sum(cost for _, cost in plan.former):
+    if former := sum(spending.priced_usd for _, spending in plan.former):
         text += f" ({dollars(former)} on {counted(len(plan.former), 'run')} that the file no longer has)"
     if (cost := total_cost(plan)) and plan.spent + cost.low > plan.settings.max_cost:
         text += "; it is likely to end the runs early"
@@ -218,8 +218,10 @@ def _total(job: Job, statuses: Sequence[Status], rows: list[tuple[str, Status]])
 
 def spending_text(job: Job, statuses: Sequence[Status]) -> str | None:
     """Returns what the whole study has spent, beside its budget."""
-    spent = sum(status.cost_usd or 0 for status in statuses) + (job.study.spent_elsewhere if job.study else 0)
+    assert job.study is not None
+    spent = sum(status.cost_usd or 0 for status in statuses) + job.study.billed_elsewhere
     is_unknown = any(status.cost_usd is None or status.unknown_cost for status in statuses)
+    is_unknown |= job.study.spent_elsewhere > job.study.billed_elsewhere
     if not (spent or is_unknown):
         return None
     budget = f" of {dollars(job.max_cost)}" if job.max_cost else ""

@@ -28,7 +28,8 @@ class StudyPart(Struct, frozen=True, kw_only=True):
 
     name: str
     max_cost: float | None
-    spent_elsewhere: float  # dollars, by those other runs
+    spent_elsewhere: float  # dollars, by those other runs, with the budget's allowance for requests of unknown cost
+    billed_elsewhere: float  # the same without that allowance
     budget_was_given: bool = False  # by the command, and not by the file
     arms: tuple[str, ...] = ()  # as given to --arm
     interval: Interval = "scenarios"
@@ -45,7 +46,7 @@ class JobRun(NamedTuple):
 
 
 class Job(Struct, frozen=True, kw_only=True):
-    """The runs that one process executes, under one budget. All paths are absolute."""
+    """Lists the runs that one process executes, under one budget. All paths are absolute."""
 
     places: tuple[Place, ...]
     # A study leaves these two unset, so an image that knows no studies refuses it, and does not use one model for all.

@@ -53,8 +53,8 @@ class PlannedMember:
         return estimate_plan(self.plan, options=False)
 
     @property
-    def spent(self) -> float:
-        return _dollars(self.run.state.spending.priced_at(self.plan.price))
+    def spending(self) -> Spending:
+        return self.run.state.spending.priced_at(self.plan.price)
 
     @property
     def has_work(self) -> bool:
@@ -74,7 +74,7 @@ class StudyPlan:
     arms: tuple[str, ...]  # as given to --arm
     members: tuple[PlannedMember, ...]
     earlier: StudyRecord | None  # from when it was last started
-    former: tuple[tuple[StudyRun, float], ...]  # the runs that the file no longer has, with what each cost
+    former: tuple[tuple[StudyRun, Spending], ...]  # the runs that the file no longer has, with what each cost
 
     @property
     def settings(self) -> RunSettings:
@@ -100,8 +100,12 @@ class StudyPlan:
 
     @property
     def spent(self) -> float:
-        """Returns the dollars that count against the budget so far."""
-        return sum(member.spent for member in self.members) + sum(cost for _, cost in self.former)
+        """Returns the dollars that the study's replies have cost so far."""
+        return sum(one.priced_usd for one in self.spendings(self.members))
+
+    def spendings(self, members: Sequence[PlannedMember]) -> list[Spending]:
+        """Returns what each of these runs has spent, and each that the file no longer has."""
+        return [member.spending for member in members] + [spending for _, spending in self.former]
 
     @property
     def needs_consent(self) -> bool:
@@ -205,10 +209,12 @@ def prepare_study(plan: StudyPlan, container: Provenance | None = None) -> tuple
             write_study(output_dir, record)
     except OSError as error:
         raise Refusal(f"Cannot write {error.filename}: {error.strerror}.") from None
+    elsewhere = plan.spendings(idle)
     part = StudyPart(
         name=record.name,
         max_cost=record.max_cost,
-        spent_elsewhere=plan.spent - sum(member.spent for member in working),
+        spent_elsewhere=sum(one.likely_usd or one.priced_usd for one in elsewhere),
+        billed_elsewhere=sum(one.priced_usd for one in elsewhere),
         budget_was_given=record.max_cost != plan.study.max_cost,
         arms=plan.arms,
         interval=plan.settings.interval,
@@ -293,14 +299,12 @@ def _require_one_taker_of_the_pool(plans: Sequence[Plan]) -> None:
         )
 
 
-def _paid_for(runs: Sequence[StudyRun], existing: ExistingRuns, output_dir: Path) -> Iterator[tuple[StudyRun, float]]:
+def _paid_for(
+    runs: Sequence[StudyRun], existing: ExistingRuns, output_dir: Path
+) -> Iterator[tuple[StudyRun, Spending]]:
     """Yields those of the runs that still exist and have had a reply, each with its cost."""
     for run in runs:
         if copies := existing.with_id(run.run_id, output_dir):
             spending = load_state(furthest_copy(copies)).spending
             if spending.calls:
-                yield run, _dollars(spending)
-
-
-def _dollars(spending: Spending) -> float:
-    return spending.likely_usd or spending.priced_usd
+                yield run, spending

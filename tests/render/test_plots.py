@@ -67,6 +67,13 @@ def test_24_runs_fit_one_column_with_no_text_cut_or_on_other_text(kind):
     assert [(a, b) for (a, one), (b, other) in itertools.combinations(drawn, 2) if one.overlaps(other)] == []
 
 
+@pytest.mark.parametrize(("episodes", "is_noted"), [(24, True), (72, False)])
+def test_a_category_with_too_few_episodes_for_a_bar_is_explained(episodes, is_noted):
+    run = scored_run([result(at % 2 or None, scenario=at, category=CATEGORIES[at % 6]) for at in range(episodes)])
+    notes = plot("categories", [run], 3.3, "scenarios", published=False).notes
+    assert any("no bar" in note for note in notes) == is_noted
+
+
 def test_the_command_writes_real_text_in_each_format():
     for label in ("step-1000", "step-900", "$x^$ <b>"):
         simulate("--sample", 12, "--label", label)

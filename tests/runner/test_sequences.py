@@ -50,7 +50,8 @@ def test_the_list_agrees_with_the_score(commands, state):
 
 def test_a_score_in_doubt_is_never_listed_bare():
     simulate("--sample", 4)
-    assert "?" not in pbench("runs").stdout
+    listing = pbench("runs").stdout
+    assert ("?" in listing, "% (too few)" in listing) == (False, True)
     run_model(lambda request: message(), sample=4)
     assert listed()["in_doubt"]
     assert "0.0%?" in pbench("runs").stdout

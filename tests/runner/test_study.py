@@ -15,6 +15,7 @@ from pbench.config import OUTPUT_DIR
 from pbench.runner import inputs
 from pbench.store.status import read_status
 from pbench.store.study import find_study
+from pbench.text import dollars
 from tests.support import pbench
 from tests.support.providers import Error, gives_way, serve
 from tests.support.runs import all_runs, events, lines, simulate, spawn, steady_rows, wait_for
@@ -87,6 +88,24 @@ def test_one_budget_covers_every_arm_resume_and_dropped_run():
     assert "4 runs that the file no longer has" in study(expect=1).stderr
     assert spent() <= 1.05
     assert "no arm called 'bass'" in study("--arm", "bass", expect=2).stderr
+
+
+def test_a_request_of_unknown_cost_is_not_reported_as_dollars_spent_once_its_run_is_finished():
+    late = [1.5]
+
+    async def late_once(seen):
+        await asyncio.sleep(late.pop() if late else 0)
+        return gives_way(1)(seen)
+
+    with serve(late_once) as provider:
+        settings = {"top": "max_cost = 99", "arms": "", "price": "900,900,900", "max_tokens": 20, "sample": 2}
+        first = {"model_name": "late", "api_base": provider.base(), "timeout": 1}
+        write([first], **settings)
+        study()
+        write([first, "simulated"], **settings)
+        before, said = spent(), study().stderr
+    assert f"of which {dollars(before)} is spent" in said
+    assert f"The study: {dollars(spent())} of $99.00 spent, and more whose cost is unknown." in said
 
 
 def test_a_fast_model_does_not_spend_the_budget_of_a_slow_one():
