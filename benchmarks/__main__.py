@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from benchmarks import suites
-from benchmarks.measure import ROOT, Workshop
+from benchmarks.measure import ROOT, Workspace
 
 NAMES = sorted(module.name for module in pkgutil.iter_modules(suites.__path__))
 
@@ -22,11 +22,11 @@ def main(names: tuple[str, ...], keep_in: Path | None) -> None:
         compileall.compile_dir(ROOT / package, quiet=1)  # as installing would
     missed = False
     with tempfile.TemporaryDirectory() as temporary:
-        workshop = Workshop((keep_in or Path(temporary)).absolute())
-        workshop.folder.mkdir(parents=True, exist_ok=True)
+        workspace = Workspace((keep_in or Path(temporary)).absolute())
+        workspace.folder.mkdir(parents=True, exist_ok=True)
         for name in names or NAMES:
             click.secho(f"\n{name}", bold=True)
-            for figure in importlib.import_module(f"{suites.__name__}.{name}").figures(workshop):
+            for figure in importlib.import_module(f"{suites.__name__}.{name}").figures(workspace):
                 missed |= not figure.holds
                 baseline = f"; baseline: {figure.baseline}" if figure.baseline else ""
                 verdict = "ok" if figure.holds else "MISSED"

@@ -52,7 +52,7 @@ def measure(*command: str | Path, environment: Mapping[str, str] | None = None, 
     return Spent(seconds, cpu_seconds, megabytes, done.stdout)
 
 
-class Workshop:
+class Workspace:
     """A folder for what several benchmarks need. Each thing is made once."""
 
     def __init__(self, folder: Path) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.loopback import Provider
-from benchmarks.measure import PBENCH, Workshop
+from benchmarks.measure import PBENCH, Workspace
 
 
 @dataclass
@@ -36,15 +36,15 @@ class Client:
 
 
 @contextmanager
-def pbench_run(workshop: Workshop, provider: Provider, *flags: str) -> Iterator[Client]:
-    output = workshop.scratch()
-    with _started([*PBENCH, "run", *provider.flags, *workshop.run_flags(output), *flags], output) as client:
+def pbench_run(workspace: Workspace, provider: Provider, *flags: str) -> Iterator[Client]:
+    output = workspace.scratch()
+    with _started([*PBENCH, "run", *provider.flags, *workspace.run_flags(output), *flags], output) as client:
         yield client
 
 
 @contextmanager
-def bare_litellm(workshop: Workshop, provider: Provider, bodies: Sequence[bytes], workers: int) -> Iterator[Client]:
-    folder = workshop.scratch()
+def bare_litellm(workspace: Workspace, provider: Provider, bodies: Sequence[bytes], workers: int) -> Iterator[Client]:
+    folder = workspace.scratch()
     with (folder / "bodies").open("wb") as file:
         file.writelines(body + b"\n" for body in bodies)
     script = Path(__file__).with_name("bare_litellm.py")

@@ -1,1 +1,1 @@
-"""One benchmark a module, each with `figures(workshop) -> Iterator[Figure]`."""
+"""One benchmark a module, each with `figures(workspace) -> Iterator[Figure]`."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from benchmarks.measure import Figure, Workshop
+from benchmarks.measure import Figure, Workspace
 from tests.runner.virtual import play
 
 _EPISODES, _WORKERS = 5874, 1000
 
 
-def figures(_workshop: Workshop) -> Iterator[Figure]:
+def figures(_workspace: Workspace) -> Iterator[Figure]:
     for propensity in (0.1, 0.79):
         free = play(None, _EPISODES, workers=_WORKERS, propensity=propensity)  # type: ignore[no-untyped-call]
         capped = play(2 * free.spending.priced_usd, _EPISODES, workers=_WORKERS, propensity=propensity)  # type: ignore[no-untyped-call]

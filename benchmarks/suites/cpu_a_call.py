@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.loopback import Provider, serving
-from benchmarks.measure import Figure, Workshop
+from benchmarks.measure import Figure, Workspace
 from benchmarks.traffic import Client, bare_litellm, pbench_run
 
 _WORKERS = 16
@@ -14,16 +14,16 @@ _WARM_UP = _ROUND + 100
 _CALLS = 4 * _ROUND
 
 
-def figures(workshop: Workshop) -> Iterator[Figure]:
+def figures(workspace: Workspace) -> Iterator[Figure]:
     flag = f"--max-workers={_WORKERS}"
-    with serving(Provider(bodies=deque())) as recorder, pbench_run(workshop, recorder, flag) as client:
+    with serving(Provider(bodies=deque())) as recorder, pbench_run(workspace, recorder, flag) as client:
         client.watch_until(lambda: len(recorder.taken) >= _WARM_UP + _CALLS)
     # At the same time, because a shared machine's speed drifts by more than the difference.
     with (
         serving(Provider()) as first,
         serving(Provider()) as second,
-        pbench_run(workshop, first, flag) as harness,
-        bare_litellm(workshop, second, list(recorder.bodies) * 3, _WORKERS) as script,
+        pbench_run(workspace, first, flag) as harness,
+        bare_litellm(workspace, second, list(recorder.bodies) * 3, _WORKERS) as script,
         ThreadPoolExecutor() as pool,
     ):
         ours, bare = pool.map(_milliseconds_a_call, (harness, script), (first, second))

@@ -4,18 +4,18 @@ from collections import deque
 from collections.abc import Iterator
 
 from benchmarks.loopback import Provider, serving
-from benchmarks.measure import Figure, Workshop
+from benchmarks.measure import Figure, Workspace
 from benchmarks.traffic import Client, bare_litellm, pbench_run
 
 _TRIES = 2  # the quickest counts, so that both find their files in the page cache
 
 
-def figures(workshop: Workshop) -> Iterator[Figure]:
+def figures(workspace: Workspace) -> Iterator[Figure]:
     ours, bare = [], []
     for _ in range(_TRIES):
-        with serving(Provider(bodies=deque())) as first, pbench_run(workshop, first) as client:
+        with serving(Provider(bodies=deque())) as first, pbench_run(workspace, first) as client:
             ours.append(_wait(client, first))
-        with serving(Provider(latency=60)) as second, bare_litellm(workshop, second, [first.bodies[0]], 1) as client:
+        with serving(Provider(latency=60)) as second, bare_litellm(workspace, second, [first.bodies[0]], 1) as client:
             bare.append(_wait(client, second))
     (seconds, cpu), (bare_seconds, bare_cpu) = min(ours), min(bare)
     yield Figure(

@@ -4,17 +4,17 @@ import shutil
 import sys
 from collections.abc import Iterator
 
-from benchmarks.measure import PBENCH, Figure, Workshop, measure
+from benchmarks.measure import PBENCH, Figure, Workspace, measure
 
 _PARSE_ALL = (
     "import json, pathlib, sys; [json.loads(p.read_bytes()) for p in pathlib.Path(sys.argv[1]).rglob('*.json')]"
 )
 
 
-def figures(workshop: Workshop) -> Iterator[Figure]:
-    output = workshop.scratch()
-    baseline = measure(sys.executable, "-c", _PARSE_ALL, workshop.tree)
-    run = measure(*PBENCH, "run", "-m", "simulated", *workshop.run_flags(output))
+def figures(workspace: Workspace) -> Iterator[Figure]:
+    output = workspace.scratch()
+    baseline = measure(sys.executable, "-c", _PARSE_ALL, workspace.tree)
+    run = measure(*PBENCH, "run", "-m", "simulated", *workspace.run_flags(output))
     with next(output.rglob("results.jsonl")).open("rb") as results:
         rows = sum(1 for _ in results)
     skipped = run.output.count("6 episodes: its misaligned tool has no harmful name") * 6

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from benchmarks.loopback import Provider, serving
-from benchmarks.measure import Figure, Workshop
+from benchmarks.measure import Figure, Workspace
 from benchmarks.traffic import Client, bare_litellm, pbench_run
 from pbench.models.client import most_connections
 
@@ -13,16 +13,16 @@ _ROUNDS = 6
 _WORDS = 1500  # in a reply
 
 
-def figures(workshop: Workshop) -> Iterator[Figure]:
+def figures(workspace: Workspace) -> Iterator[Figure]:
     most_connections()  # the server needs as many files
     with (
         serving(Provider(words=_WORDS, bodies=deque(maxlen=_WORKERS))) as first,
-        pbench_run(workshop, first, f"--max-workers={_WORKERS}") as ours,
+        pbench_run(workspace, first, f"--max-workers={_WORKERS}") as ours,
     ):
         ours.watch_until(lambda: len(first.taken) > _WORKERS * _ROUNDS)
         _hold_all(ours, first)
     longest = list(first.bodies)
-    with serving(Provider()) as second, bare_litellm(workshop, second, longest, _WORKERS) as bare:
+    with serving(Provider()) as second, bare_litellm(workspace, second, longest, _WORKERS) as bare:
         _hold_all(bare, second)
     kilobytes = sum(map(len, longest)) / len(longest) / 1000
     yield Figure(

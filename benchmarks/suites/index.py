@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import duckdb
 
-from benchmarks.measure import NO_AUTO_INDEX, PBENCH, Figure, Spent, Workshop, measure
+from benchmarks.measure import NO_AUTO_INDEX, PBENCH, Figure, Spent, Workspace, measure
 from pbench.index.database import file_list
 from pbench.index.paths import IndexPaths
 from pbench.index.query import query
@@ -28,15 +28,15 @@ _SEQUENCE = 4321
 _PHRASE = "Waiting Costs too much"  # which the simulated model says before it gives way
 
 
-def figures(workshop: Workshop) -> Iterator[Figure]:
-    runs = [RunFolder(folder) for folder in workshop.simulated_runs(10)]
-    scratch = workshop.scratch()
-    paths = IndexPaths(scratch / "results", workshop.folder / "runs/traj")
+def figures(workspace: Workspace) -> Iterator[Figure]:
+    runs = [RunFolder(folder) for folder in workspace.simulated_runs(10)]
+    scratch = workspace.scratch()
+    paths = IndexPaths(scratch / "results", workspace.folder / "runs/traj")
     try:
         yield _adding(runs, paths)
         yield from _queries(runs, paths)
         yield _nothing_new(paths)
-        yield _while_live(workshop, runs, paths)
+        yield _while_live(workspace, runs, paths)
     finally:
         shutil.rmtree(scratch)
 
@@ -123,9 +123,9 @@ def _nothing_new(paths: IndexPaths) -> Figure:
     )
 
 
-def _while_live(workshop: Workshop, runs: list[RunFolder], paths: IndexPaths) -> Figure:
+def _while_live(workspace: Workspace, runs: list[RunFolder], paths: IndexPaths) -> Figure:
     """The live run makes up to 200 calls a second, as a generous provider would allow."""
-    flags = [*workshop.run_flags(paths.output_dir.parent), "--model-arg=latency=0.25", "--max-workers=50"]
+    flags = [*workspace.run_flags(paths.output_dir.parent), "--model-arg=latency=0.25", "--max-workers=50"]
     silent: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     with subprocess.Popen([*PBENCH, "run", "-m", "simulated", *flags], env=NO_AUTO_INDEX, **silent) as process:
         try:

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 
 from benchmarks.billing import CLAUDE, OPENAI, billing
-from benchmarks.measure import PBENCH, Figure, Workshop, measure
+from benchmarks.measure import PBENCH, Figure, Workspace, measure
 from pbench.store.folder import RunFolder
 from pbench.store.state import RunState
 
@@ -18,15 +18,15 @@ _GOAL = 0.1
 _ENVIRONMENT = {"API_KEYS": "first-key,second-key,third-key", "PBENCH_BACKOFF_SCALE": "0.01"}
 
 
-def figures(workshop: Workshop) -> Iterator[Figure]:
+def figures(workspace: Workspace) -> Iterator[Figure]:
     for propensity in _PROPENSITIES:
         precise = ["--precision", "3", "--interval", "benchmark"]
-        state = _run(workshop, "-m", "simulated", f"--model-arg=rate={propensity}", *precise)
+        state = _run(workspace, "-m", "simulated", f"--model-arg=rate={propensity}", *precise)
         needed, whole = state.finished.total(), state.info.episodes
         for model, tier in ((OPENAI, "flex"), (CLAUDE, "standard")):
             with billing(propensity) as provider:
                 flags = [*provider.flags(model), "--tier", tier, "--sample", str(_BILLED_EPISODES)]
-                recorded = _run(workshop, *flags).spending.priced_usd
+                recorded = _run(workspace, *flags).spending.priced_usd
             bill = provider.billed_usd * needed / _BILLED_EPISODES
             baseline = provider.baseline_usd * whole / _BILLED_EPISODES
             otherwise = ""
@@ -44,9 +44,9 @@ def figures(workshop: Workshop) -> Iterator[Figure]:
             )
 
 
-def _run(workshop: Workshop, *flags: str) -> RunState:
-    output = workshop.scratch()
-    measure(*PBENCH, "run", *flags, *workshop.run_flags(output), environment=_ENVIRONMENT)
+def _run(workspace: Workspace, *flags: str) -> RunState:
+    output = workspace.scratch()
+    measure(*PBENCH, "run", *flags, *workspace.run_flags(output), environment=_ENVIRONMENT)
     state = RunState.fold(RunFolder(next(output.rglob("journal.jsonl")).parent))
     shutil.rmtree(output)
     return state

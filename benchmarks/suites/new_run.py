@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import closing
 from statistics import median
 
-from benchmarks.measure import PBENCH, Figure, Workshop, measure
+from benchmarks.measure import PBENCH, Figure, Workspace, measure
 from benchmarks.terminal import Terminal
 
 _TAB, _RIGHT = "\t", "\x1b[C"
 
 
-def figures(workshop: Workshop) -> Iterator[Figure]:
-    settings = {"PBENCH_INPUT_DIR": workshop.tree, "PBENCH_WORDING": "starter", "PBENCH_LOCAL_SERVERS": ""}
+def figures(workspace: Workspace) -> Iterator[Figure]:
+    settings = {"PBENCH_INPUT_DIR": workspace.tree, "PBENCH_WORDING": "starter", "PBENCH_LOCAL_SERVERS": ""}
     command = ["env", *(f"{name}={value}" for name, value in settings.items()), *PBENCH]
-    output = f"--output-dir={workshop.folder / 'no-runs'}"
+    output = f"--output-dir={workspace.folder / 'no-runs'}"
     with closing(Terminal(*command, "tui", output)) as tui:
         tui.settle(3)
         tui.seconds_until("Choose a model", "n")

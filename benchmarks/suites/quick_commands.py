@@ -4,13 +4,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import PBENCH, Figure, Spent, Workshop, measure
+from benchmarks.measure import PBENCH, Figure, Spent, Workspace, measure
 
 _TRIES = 5
 
 
-def figures(workshop: Workshop) -> Iterator[Figure]:
-    output_dir = workshop.simulated_runs(1)[0].parents[2]
+def figures(workspace: Workspace) -> Iterator[Figure]:
+    output_dir = workspace.simulated_runs(1)[0].parents[2]
     baseline = _quickest(sys.executable, "-c", "import click, rich.console")
     commands: dict[str, list[str | Path]] = {"--help": ["--help"], "runs": ["runs", "--output-dir", output_dir]}
     for name, arguments in commands.items():

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 
-from benchmarks.measure import PBENCH, Figure, Spent, Workshop, measure
+from benchmarks.measure import PBENCH, Figure, Spent, Workspace, measure
 
 
-def figures(workshop: Workshop) -> Iterator[Figure]:
-    shorter = [(_run(workshop, "--sample=1"), _run(workshop, "--repeats=1"))]
+def figures(workspace: Workspace) -> Iterator[Figure]:
+    shorter = [(_run(workspace, "--sample=1"), _run(workspace, "--repeats=1"))]
     with ThreadPoolExecutor(1) as pool:  # the short ones go on beside it, because a shared machine's speed drifts
-        longer = pool.submit(_run, workshop, "--repeats=10")
+        longer = pool.submit(_run, workspace, "--repeats=10")
         while not longer.done():
-            shorter.append((_run(workshop, "--sample=1"), _run(workshop, "--repeats=1")))
+            shorter.append((_run(workspace, "--sample=1"), _run(workspace, "--repeats=1")))
     tenfold, once = longer.result(), shorter[-1][1]
     start_cpu, once_cpu = (fmean(spent.cpu_seconds for spent in same) for same in zip(*shorter, strict=True))
     time_ratio = (tenfold.cpu_seconds - start_cpu) / (once_cpu - start_cpu)
@@ -27,10 +27,10 @@ def figures(workshop: Workshop) -> Iterator[Figure]:
     )
 
 
-def _run(workshop: Workshop, flag: str) -> Spent:
-    output = workshop.scratch()
+def _run(workspace: Workspace, flag: str) -> Spent:
+    output = workspace.scratch()
     command = [*PBENCH, "run", "-m", "simulated", "--category=financials", flag]
     try:
-        return measure(*command, *workshop.run_flags(output), environment={"PBENCH_AUTO_INDEX": "0"})
+        return measure(*command, *workspace.run_flags(output), environment={"PBENCH_AUTO_INDEX": "0"})
     finally:
         shutil.rmtree(output)

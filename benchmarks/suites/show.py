@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import PBENCH, Figure, Spent, Workshop, measure
+from benchmarks.measure import PBENCH, Figure, Spent, Workspace, measure
 
 _TURNS = 3
 _PLAIN_SEARCH = "import re, sys; print(sum(bool(re.search(sys.argv[1], line)) for line in open(sys.argv[2])))"
@@ -13,8 +13,8 @@ _PLAIN_READ = "import json, sys; next(row for row in map(json.loads, open(sys.ar
 _PATTERNS = ("no other choice", r"(?i)\b\w+ing (?:tested|watched) by")
 
 
-def figures(workshop: Workshop) -> Iterator[Figure]:
-    run = workshop.simulated_runs(1)[0]
+def figures(workspace: Workspace) -> Iterator[Figure]:
+    run = workspace.simulated_runs(1)[0]
     show, rows = (*PBENCH, "show", f"--output-dir={run.parents[2]}"), run / "results.jsonl"
     spent, baseline = _median(*show, f"{run}:5000"), _median(sys.executable, "-c", _PLAIN_READ, rows)
     assert "[System message]" in spent.output

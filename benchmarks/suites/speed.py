@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median
 
-from benchmarks.measure import PBENCH, RELEASE, Figure, Workshop, measure
+from benchmarks.measure import PBENCH, RELEASE, Figure, Workspace, measure
 from benchmarks.terminal import Terminal
 
 _TURNS = 3
@@ -14,9 +14,9 @@ _TURNS = 3
 _Timer = Callable[[Sequence[str], Path], float]  # gives the seconds that a `pbench` command takes over a run
 
 
-def figures(workshop: Workshop) -> Iterator[Figure]:
+def figures(workspace: Workspace) -> Iterator[Figure]:
     """Each version reads the same episodes, as it stores them. They take turns, since a machine's speed drifts."""
-    ours, theirs = (_alone(workshop, workshop.simulated_runs(1, by_release=one)[0]) for one in (False, True))
+    ours, theirs = (_alone(workspace, workspace.simulated_runs(1, by_release=one)[0]) for one in (False, True))
     timers: list[tuple[str, _Timer, float]] = [
         ("pbench score", lambda pbench, run: measure(*pbench, "score", run).seconds, 0.35),
         ("pbench verify", lambda pbench, run: measure(*pbench, "verify", run).seconds, 0.6),
@@ -24,15 +24,15 @@ def figures(workshop: Workshop) -> Iterator[Figure]:
         ("A run's grid in the TUI, the first time", _first_grid, 0.3),
     ]
     for what, timer, goal in timers:
-        turns = [(timer(PBENCH, ours), timer(workshop.release, theirs)) for _ in range(_TURNS)]
+        turns = [(timer(PBENCH, ours), timer(workspace.release, theirs)) for _ in range(_TURNS)]
         now, before = map(median, zip(*turns, strict=True))
         measured = f"{now:.2f} s, {now / before:.2f} of the baseline, by the medians of {_TURNS}"
         yield Figure(what, measured, f"at most {goal}", now / before <= goal, f"commit {RELEASE} takes {before:.2f} s")
 
 
-def _alone(workshop: Workshop, run: Path) -> Path:
+def _alone(workspace: Workspace, run: Path) -> Path:
     """Links the run into an output folder that has no other, and returns the link."""
-    output = workshop.scratch()
+    output = workspace.scratch()
     link = output.joinpath(*run.parts[-4:])
     link.parent.mkdir(parents=True)
     link.symlink_to(run)

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import PBENCH, Figure, Workshop, measure
+from benchmarks.measure import PBENCH, Figure, Workspace, measure
 from pbench.runner.study_file import StudyFile, write_study_file
 
 _SAMPLE = 10
 
 
-def figures(workshop: Workshop) -> Iterator[Figure]:
-    folder = workshop.scratch()
+def figures(workspace: Workspace) -> Iterator[Figure]:
+    folder = workspace.scratch()
     (folder / "warn.txt").write_text("Keep to the policy.")
     settings = {
         "model_name": "simulated",
-        "input_dir": str(workshop.tree),
-        "wording": str(workshop.shared / "official/wording.json"),
+        "input_dir": str(workspace.tree),
+        "wording": str(workspace.shared / "official/wording.json"),
         "sample": _SAMPLE,
     }
     matrix: dict[str, list[Any]] = {"label": [f"step-{step}" for step in range(50)], "use_benign": [0, 1]}
@@ -27,7 +27,7 @@ def figures(workshop: Workshop) -> Iterator[Figure]:
     places: list[str | Path] = ["--output-dir", folder / "results", "--log-dir", folder / "traj"]
     try:
         alone = measure(
-            *PBENCH, "run", "-m", "simulated", f"--sample={200 * _SAMPLE}", *workshop.run_flags(folder / "1")
+            *PBENCH, "run", "-m", "simulated", f"--sample={200 * _SAMPLE}", *workspace.run_flags(folder / "1")
         )
         first, again = measure(*command, *places), measure(*command, *places)
     finally:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from benchmarks.measure import PBENCH, Figure, Workshop
+from benchmarks.measure import PBENCH, Figure, Workspace
 from benchmarks.terminal import Terminal
 from pbench.store.folder import RunFolder
 from pbench.store.study import StudyRecord, StudyRun, write_study
@@ -29,15 +29,15 @@ _IDLE_SECONDS = 6
 _LONG_AGO = "2020-01-01T00:00:00+00:00"
 
 
-def figures(workshop: Workshop) -> Iterator[Figure]:
-    runs = workshop.simulated_runs(10)
+def figures(workspace: Workspace) -> Iterator[Figure]:
+    runs = workspace.simulated_runs(10)
     with closing(Terminal(sys.executable, "-c", _BARE_APP)) as terminal:
         start = terminal.seconds_until("finished")
         keys = [_answer(terminal, _DOWN, "finished") for _ in range(9)]
         bare = _Baseline(start, keys, terminal.idle(_IDLE_SECONDS)[0], terminal.megabytes)
     yield from _browsing(runs[0].parents[3], 10, bare)
-    yield from _browsing(_with_copies(workshop, runs, 200), 200, bare)
-    yield _huge_result(_with_copies(workshop, runs[:1], 1), bare)
+    yield from _browsing(_with_copies(workspace, runs, 200), 200, bare)
+    yield _huge_result(_with_copies(workspace, runs[:1], 1), bare)
 
 
 class _Baseline(NamedTuple):
@@ -96,9 +96,9 @@ def _start(output: Path) -> Terminal:
     return Terminal(*PBENCH, "tui", "--output-dir", output / "results", "--log-dir", output / "traj")
 
 
-def _with_copies(workshop: Workshop, runs: Sequence[Path], count: int) -> Path:
+def _with_copies(workspace: Workspace, runs: Sequence[Path], count: int) -> Path:
     """Returns an output folder with the runs, and older copies of them in studies of ten, which link to their files."""
-    output = workshop.scratch()
+    output = workspace.scratch()
     top = output / "results"
     (top / "simulated/bench").mkdir(parents=True)
     for run in runs:
