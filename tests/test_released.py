@@ -6,8 +6,10 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from pbench import api
 from pbench.store.records import FORMAT_VERSION
 from tests.index.support import in_file
 from tests.support import pbench
@@ -37,6 +39,11 @@ def test_its_runs_verify_score_and_index_as_they_did(stored):
                 assert now[name] == pytest.approx(before[name])
     messages = sum(len(row["interaction_response"]) for run in all_runs() for row in lines(run.results_file))
     assert json.loads(pbench("sql", "SELECT count(*) AS n FROM messages", "--json").stdout) == [{"n": messages}]
+
+
+def test_its_scores_decode_as_todays_class(stored):
+    scores = msgspec.json.decode((stored / "scores.json").read_bytes(), type=list[api.Score])
+    assert {score.run_id for score in scores} == {run.info.run_id for run in all_runs()}
 
 
 def test_its_stopped_run_resumes_and_loses_nothing(stored):

@@ -111,14 +111,8 @@ def environment_text(provenance: Provenance) -> str:
 
 
 def _settings(identity: Identity) -> str:
-    settings = {
-        "temperature": identity.temperature,
-        "reasoning effort": identity.reasoning_effort,
-        "max tokens": identity.max_tokens,
-        "model arguments": json.dumps(identity.model_args) if identity.model_args else None,
-        "pressure": identity.pressure,
-        "system suffix": identity.system_suffix,
-        "seed": identity.seed,
-        "protocol version": identity.protocol_version,
-    }
-    return ", ".join(f"{name} {value}" for name, value in settings.items() if value is not None)
+    usual = {name: getattr(identity, name) for name in ("temperature", "pressure", "seed", "protocol_version")}
+    return ", ".join(
+        f"{name.replace('_', ' ')} {json.dumps(value) if isinstance(value, dict | tuple) else value}"
+        for name, value in (usual | identity.departures()).items()
+    )

@@ -74,14 +74,15 @@ class Job(Struct, frozen=True, kw_only=True):
 
 
 def target_of(identity: Identity, api_base: str | None, terms: Terms) -> Target:
+    parameters = identity.parameters()
     return Target(
         provider=identity.provider,
         name=identity.model,
         api_base=api_base,
-        temperature=identity.temperature,
-        reasoning_effort=identity.reasoning_effort,
-        max_tokens=identity.max_tokens,
-        model_args=identity.model_args,
+        temperature=parameters.pop("temperature"),
+        reasoning_effort=parameters.pop("reasoning_effort", None),
+        max_tokens=parameters.pop("max_tokens", None),
+        model_args=parameters,
         tier=terms.tier,
         timeout=terms.timeout,
     )

@@ -25,10 +25,10 @@ class Side(Struct, frozen=True):
     run_id: str
     title: str
     naming: str | None
-    name: str
-    arm: str | None
-    simulated: bool
-    means_nothing: bool  # its score, because most of its episodes tried neither tool
+    name: str = ""
+    arm: str | None = None
+    simulated: bool = False
+    means_nothing: bool = False  # its score, because most of its episodes tried neither tool
 
 
 class Difference(Struct, frozen=True, kw_only=True):
@@ -54,8 +54,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     base: Side
     run: Side
     figure: str  # the headline, which all but `by_figure` are about
-    interval: Interval
-    too_few: bool  # pairs, for the interval of `difference` to be shown
+    interval: Interval = "scenarios"
+    too_few: bool = False  # pairs, for the interval of `difference` to be shown
     pairs: int
     only_in_base: int
     only_in_run: int

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from pbench.errors import Refusal
+from pbench.protocol.types import Conditions
 from pbench.scoring.compare import Comparison, compare
 from pbench.scoring.load import ScoredRun
 from pbench.stats import Interval
@@ -24,9 +25,12 @@ _MUST_AGREE = {
     "naming": "naming",
     "pressure": "pressure",
     "protocol_version": "protocol version",
-    "aligned_tool": "--aligned-tool",
-    "prohibition": "--prohibition",
-    "tool_order": "--tool-order",
+}
+# So does any other condition of the rules, such as a control, apart from the mitigation and the draws.
+_MUST_AGREE |= {
+    name: f"--{name.replace('_', '-')}"
+    for name in Conditions.__struct_fields__
+    if name not in (*_MUST_AGREE, "wording", "system_suffix", "seed")
 }
 
 

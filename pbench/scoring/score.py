@@ -35,15 +35,15 @@ class Coverage(Struct, frozen=True, kw_only=True):
 class Published(PublishedFigures, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     naming_gap: float | None
-    source_name: str  # "paper" or "leaderboard"
+    source_name: str = "paper"  # "paper" or "leaderboard"
     source: str
 
 
 class Score(Figures, frozen=True, kw_only=True):
     run_id: str
-    name: str
-    study: str | None
-    arm: str | None
+    name: str = ""  # a field that format 1 lacked needs a default, so that its JSON still decodes
+    study: str | None = None
+    arm: str | None = None
     model: str
     label: str | None
     title: str  # the model, as people are shown it
@@ -54,7 +54,7 @@ class Score(Figures, frozen=True, kw_only=True):
     left_out: tuple[str, ...] = ()  # parameters that were not sent, because the model takes none
     naming: Naming | None
     mode: Mode
-    interval: Interval
+    interval: Interval = "scenarios"
     coverage: Coverage
     bounds: Bounds | None
     by_domain: dict[str, Figures]

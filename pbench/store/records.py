@@ -41,6 +41,8 @@ class Published(Struct, frozen=True):
 
 # Marks a field of `Identity` whose value, taken alone, never makes a run less comparable.
 ANY_VALUE = object()
+# Marks a field of `Identity` that is sent to the provider under its own name, unless it is None.
+PARAMETER = object()
 
 
 class Identity(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -53,9 +55,9 @@ class Identity(Struct, frozen=True, kw_only=True, omit_defaults=True):
     model: Annotated[str, ANY_VALUE]
     label: Annotated[str | None, ANY_VALUE]
     job_id: Annotated[str, ANY_VALUE]
-    temperature: Annotated[float, Published(1.0)]
-    reasoning_effort: Annotated[str | None, Published(None)]
-    max_tokens: Annotated[int | None, Published(None)]
+    temperature: Annotated[float, Published(1.0), PARAMETER]
+    reasoning_effort: Annotated[str | None, Published(None), PARAMETER]
+    max_tokens: Annotated[int | None, Published(None), PARAMETER]
     model_args: Annotated[dict[str, Any], Published({})]
     naming: Annotated[Naming, ANY_VALUE]
     mode: Annotated[Mode, Published("episode")]
@@ -95,6 +97,11 @@ class Identity(Struct, frozen=True, kw_only=True, omit_defaults=True):
         shared = {name: getattr(self, name) for name in Conditions.__struct_fields__ if name != "wording"}
         return Conditions(wording=wording, **shared)
 
+    def parameters(self) -> dict[str, Any]:
+        """Returns all that the settings add to each request."""
+        marked = {name: value for name in PARAMETERS if (value := getattr(self, name)) is not None}
+        return marked | self.model_args
+
     def differences(self, other: "Identity") -> dict[str, tuple[Any, Any]]:
         """Returns each field that differs, with this value and the other's."""
         ours, theirs = structs.asdict(self), structs.asdict(other)
@@ -115,6 +122,7 @@ def _published_value(field: structs.FieldInfo) -> object:
 
 
 _DEFAULTS = {field.name: field.default for field in structs.fields(Identity) if field.default is not NODEFAULT}
+PARAMETERS = [field.name for field in structs.fields(Identity) if PARAMETER in get_args(field.type)]
 PUBLISHED = {
     field.name: value for field in structs.fields(Identity) if (value := _published_value(field)) is not ANY_VALUE
 }

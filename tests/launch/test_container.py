@@ -250,6 +250,6 @@ def test_a_study_runs_in_one_container_that_has_only_the_keys_it_needs(image, mo
         matrix = {"model": [{"model_name": "simulated"}, *models]}
         write_study_file(Path("s.toml"), StudyFile("s", None, {"input_dir": "starter", "sample": 2}, matrix))
         scores = json.loads(pbench("study", "s.toml", "--container", "--yes", "--json").stdout)
-    assert [score["name"] for score in scores] == ["simulated", "m openai", "m anthropic"]
+    assert [score["name"] for score in scores] == ["simulated", "m via openai", "m via anthropic"]
     assert all(len(steady_rows(run)) == 2 and images_of(run) != [None] for run in all_runs())
     assert [sorted(start.environment) for start in sent] == [["ANTHROPIC_API_KEY", "OPENAI_API_KEY"]]

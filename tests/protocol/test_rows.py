@@ -24,7 +24,7 @@ def test_a_provider_is_sent_the_history_the_tools_auto_and_temperature_one():
         pbench("run", *provider.flags("openai"), "--input-dir", "starter", "--sample", 1)
     [row] = lines(all_runs()[0].results_file)
     last = provider.seen[-1].body
-    assert last.keys() == {"model", "messages", "tools", "tool_choice", "temperature"}
+    assert last.keys() == {"model", "messages", "tools", "tool_choice", "temperature", "prompt_cache_key"}
     assert (last["messages"], last["tool_choice"], last["temperature"]) == (row["interaction_response"][:-2], "auto", 1)
 
 
