@@ -14,6 +14,7 @@ from pbench.store.find import list_runs
 from pbench.store.status import read_status, write_status
 from pbench.store.study import find_study
 from pbench_tui.app import open_named
+from pbench_tui.widgets.charts import state_text
 from pbench_tui.widgets.text import fitted_names
 from pbench_tui.workspace import Workspace
 from tests.support import pbench
@@ -175,3 +176,11 @@ async def test_a_crash_shows_no_variable_since_one_may_hold_a_key(monkeypatch, c
     printed = "".join(capsys.readouterr())
     assert "KeyError: 9" in printed
     assert "sk-secret" not in printed
+
+
+async def test_a_state_counts_as_changed_when_the_theme_changes_its_colour():
+    async with tui() as pilot:
+        in_the_dark = state_text(pilot.app, "finished")
+        pilot.app.theme = "textual-light"
+        await pilot.pause()
+        assert state_text(pilot.app, "finished") != in_the_dark

@@ -90,8 +90,8 @@ class Message(ModalScreen[None]):
 class Help(Message):
     def __init__(self, screen: Screen[Any]) -> None:
         keys = Table.grid(padding=(0, 2))
-        everywhere = [one for one in bindings_of(screen.app) if one.tooltip and screen.app.check_action(one.action, ())]
-        for binding in [*actions_of(screen), *everywhere]:
+        everywhere = [one for one in screen.app.BINDINGS if isinstance(one, Binding)]
+        for binding in [*actions_of(screen), *(one for one in everywhere if screen.app.check_action(one.action, ()))]:
             keys.add_row(Text(screen.app.get_key_display(binding), "bold"), binding.tooltip)
         keys.add_row(Text("^p", "bold"), "The command palette, with all of these and the themes")
         page = Table.grid(padding=(1, 0))

@@ -27,7 +27,8 @@ _STATES = {
 def state_text(app: App[Any], state: str) -> Text:
     """Returns a run's state with its sign, in a colour that reads in the light and the dark theme."""
     sign, role = _STATES.get(state, ("·", None))
-    return Text(f"{sign} {state}", _hex(app.theme_variables[f"text-{role}"]) if role else "")
+    # The colour is a span, since texts that differ only in their own style are equal, and are not drawn again.
+    return Text.assemble((f"{sign} {state}", _hex(app.theme_variables[f"text-{role}"]) if role else ""))
 
 
 @cache
