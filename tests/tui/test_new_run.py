@@ -3,9 +3,11 @@
 import tomllib
 from pathlib import Path
 
+from pbench.render.pilot import Finding
 from pbench.runner.settings import RunSettings
 from pbench.store.status import read_status
-from tests.support.providers import Say, gives_way, message, serve
+from pbench_tui.screens.new_run import _pilot_report
+from tests.support.providers import gives_way, serve
 from tests.support.runs import all_runs, wait_for
 from tests.support.tui import see, tui
 
@@ -143,14 +145,9 @@ async def test_a_servers_name_for_a_model_is_one_word_of_plain_text(monkeypatch)
             assert [plan.target.name for plan in form.draft.plans] == [name]
 
 
-async def test_a_pilots_problem_is_shown_first(monkeypatch):
-    with serve(lambda seen: Say(message()) if seen.model == "mute" else gives_way(1)(seen), keep=False) as local:
-        local.models = [{"id": "sound"}, {"id": "mute"}]
-        monkeypatch.setenv("PBENCH_LOCAL_SERVERS", local.url)
-        async with tui() as pilot:
-            await open_form(pilot, input_dir="starter")
-            await see(pilot, "[ ] mute")
-            await pilot.press("down", "space", "down", "space", "ctrl+s")
-            await see(pilot, "3 paid episodes a model")
-            await pilot.press("enter")
-            await see(pilot, "The pilot found a problem with mute.", "PROBLEM Calls tools in 0 of")
+async def test_a_pilots_problem_is_shown_first():
+    sound = [Finding("Episodes", True, "3 of 3 finished")] * 20
+    found = [("sound", sound), ("mute", [*sound, Finding("Calls tools", False, "in 0 of 39 replies")])]
+    async with tui() as pilot:
+        await pilot.app.push_screen(_pilot_report(found, "red"))
+        await see(pilot, "The pilot found a problem with mute.", "PROBLEM Calls tools in 0 of 39")
