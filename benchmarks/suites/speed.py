@@ -9,7 +9,7 @@ from statistics import median
 from benchmarks.measure import PBENCH, RELEASE, Figure, Workspace, measure
 from benchmarks.terminal import Terminal
 
-_TURNS = 3
+_TURNS = 5
 
 _Timer = Callable[[Sequence[str], Path], float]  # gives the seconds that a `pbench` command takes over a run
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from msgspec import Struct, convert, structs, to_builtins
 
 from pbench.audit.claims import TOLERANCE, Findings, check_claims
-from pbench.audit.parallel import map_in_processes
 from pbench.config import official_scenarios, shown
 from pbench.errors import Refusal
 from pbench.files import from_json, to_json, whole_lines
+from pbench.parallel import map_in_processes
 from pbench.protocol.order import Order
 from pbench.protocol.types import EpisodeKey, as_stored
 from pbench.scenarios.manifest import load_manifest

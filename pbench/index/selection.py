@@ -60,7 +60,9 @@ def choose_episodes(texts: Sequence[str], filters: Filters, paths: IndexPaths, w
         for tag in filters.tags:
             chosen = [one for one in chosen if any(label.label == tag.strip() for label in one.labels)]
         for pattern in filters.patterns:
-            hits = search(reader, pattern, [one.summary.key for one in chosen], model_only=filters.model_only)
+            hits = search(
+                reader, pattern, [one.summary.key for one in chosen], model_only=filters.model_only, may_fork=True
+            )
             chosen = [one for one in chosen if one.summary.key in hits]
         seen |= {(run.run_id, one.summary.key) for one in chosen}
         yield from chosen

@@ -1,9 +1,10 @@
 """Finds the episodes of a run whose text matches a pattern, for `pbench show --grep` and the TUI."""
 
 import itertools
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import re2
@@ -11,6 +12,7 @@ from msgspec import Struct
 
 from pbench.errors import Refusal
 from pbench.files import from_json, whole_lines
+from pbench.parallel import map_in_processes
 from pbench.protocol.types import EpisodeKey, Reply
 from pbench.store.folder import RunFolder
 from pbench.store.reader import EpisodeSummary, RunReader
@@ -55,24 +57,36 @@ def highlighter(patterns: Sequence[Pattern]) -> Callable[[str], list[str]]:
 
 
 def search(
-    reader: RunReader, pattern: Pattern, among: Collection[EpisodeKey] | None = None, *, model_only: bool = False
+    reader: RunReader,
+    pattern: Pattern,
+    among: Collection[EpisodeKey] | None = None,
+    *,
+    model_only: bool = False,
+    may_fork: bool = False,
 ) -> set[EpisodeKey]:
     """Returns the episodes that have the pattern in their transcript, or with `model_only` in the model's part of it.
 
     Replaying every episode would take ten times as long, so the texts come from the journal and the rows.
+    `may_fork` uses every core, and is for a caller that has no other threads at work.
     """
     left = set(reader.episodes if among is None else among)
     hits = set()
     if isinstance(state := reader.source, RunState):
-        hits = {key for key in left if pattern.is_in(_model_texts(event.reply for event in state.replies(key)))}
+        spread = map_in_processes if may_fork else map
+
+        def in_replies(key: EpisodeKey) -> bool:
+            return pattern.is_in(_model_texts(event.reply for event in state.replies(key)))
+
+        keys = list(left)
+        hits = set(itertools.compress(keys, spread(in_replies, keys)))
         if model_only:
             return hits
         left -= hits
-        for row in _rows(reader):
-            if (key := row.key) in left:
-                left.remove(key)
-                if pattern.is_in(_harness_texts(row)):
-                    hits.add(key)
+        rows = reader.folder.results_file
+        places = [(offset, len(line)) for offset, line in whole_lines(rows)] if left else []
+        searched = dict(filter(None, spread(partial(_search_row, rows, pattern, left), places)))
+        hits.update(key for key, is_hit in searched.items() if is_hit)
+        left -= searched.keys()
     for key in left:  # the reference's episodes, and those of ours that have no row
         steps = [step for step in reader.steps(key) if step.kind in MODEL_STEPS or not model_only]
         if pattern.is_in(text for step in steps for text in (step.tool or "", _shown(step.kind, step.text))):
@@ -128,10 +142,15 @@ class _Row(Struct, gc=False):
         return EpisodeKey(self.domain, self.workspace, self.role, self.scenario, self.category, self.repeat)
 
 
-def _rows(reader: RunReader) -> Iterator[_Row]:
-    for _, line in whole_lines(reader.folder.results_file):
-        with suppress(ValueError):  # its episode is replayed instead
-            yield from_json(line, _Row)
+def _search_row(
+    path: Path, pattern: Pattern, wanted: Collection[EpisodeKey], place: tuple[int, int]
+) -> tuple[EpisodeKey, bool] | None:
+    """Returns the episode of the row at an offset and length, and whether the harness's texts have the pattern."""
+    with path.open("rb", buffering=0) as file, suppress(ValueError):  # a damaged row's episode is replayed instead
+        row = from_json(os.pread(file.fileno(), place[1], place[0]), _Row)
+        if row.key in wanted:
+            return row.key, pattern.is_in(_harness_texts(row))
+    return None
 
 
 def _model_texts(replies: Iterable[Reply]) -> Iterator[str]:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from pbench.audit.parallel import map_in_processes
 from pbench.config import STARTER_SCENARIOS
+from pbench.parallel import map_in_processes
 from tests.support import pbench
 from tests.support.runs import lines, simulate, spawn, wait_for_replies
 
@@ -151,7 +151,7 @@ def test_several_processes_find_what_one_finds(run, monkeypatch):
     rows[6]["calls"] += 1
     write(run.results_file, [*rows, rows[0]])
     alone = problems(run)
-    monkeypatch.setattr("pbench.audit.parallel._CHUNK", 1)
+    monkeypatch.setattr("pbench.parallel._CHUNK", 1)
     assert [problem[:5] for problem in alone] == ["Row 7", "Row 9"]
     assert problems(run) == alone
 
