@@ -15,6 +15,8 @@ from pbench.store.names import own_name
 from pbench.store.records import Sources, model_title
 from pbench.text import counted, dollars, duration
 
+_MOST_SKIPPED = 2  # lines that name a scenario, except in a dry run
+
 
 def plan_facts(plan: Plan, estimate: PlanEstimate | None = None) -> list[tuple[str, str]]:
     """Returns the plan as headings and their texts. A dry run also has the cost of other precisions."""
@@ -38,7 +40,10 @@ def scenario_facts(plan: Plan) -> list[tuple[str, str]]:
     for run in plan.runs:
         facts.append(("Episodes", _episodes(plan, run)))
         skipped = Counter((skip.episode.scenario, skip.reason) for skip in run.info.skipped)
-        facts += [("Skipped", f"{name}, {counted(count, 'episode')}: {why}") for (name, why), count in skipped.items()]
+        lines = [f"{name}, {counted(count, 'episode')}: {why}" for (name, why), count in skipped.items()]
+        if len(lines) > _MOST_SKIPPED and not plan.settings.dry_run:
+            lines = [f"{counted(skipped.total(), 'episode')} that cannot be run; --dry-run says which, and why"]
+        facts += [("Skipped", line) for line in lines]
     return facts
 
 
