@@ -17,11 +17,6 @@ Connection = duckdb.DuckDBPyConnection
 T = TypeVar("T")
 
 _OFFLINE = {"autoinstall_known_extensions": "false", "python_enable_replacements": "false"}
-# For the longest tables the method is named, because DuckDB would first try each one on all the text.
-_COMPRESSION = {
-    "messages": {"content": "zstd"} | dict.fromkeys(("run_id", "role", "kind"), "dict_fsst"),
-    "logs": {"content": "zstd"} | dict.fromkeys(("run_id", "path", "kind", "scenario", "category"), "dict_fsst"),
-}
 # A run's logs have millions of lines, so a row of their parts holds many, with the number of the first.
 _SPLIT_LINES = """
     SELECT * EXCLUDE (lines) REPLACE (line + generate_subscripts(lines, 1) - 1 AS line, unnest(lines) AS content)
@@ -105,9 +100,11 @@ def read_parts(parts: list[Path]) -> str:
 
 
 def create_statement(table: str) -> str:
-    """Returns the statement that makes a table."""
-    methods = {name: f" USING COMPRESSION {method}" for name, method in _COMPRESSION.get(table, {}).items()}
-    definitions = [f'"{column.name}" {column.type}{methods.get(column.name, "")}' for column in columns(table)]
+    """Returns the statement that makes a table. For long texts, zstd is faster and smaller than DuckDB's choice."""
+    definitions = [
+        f'"{column.name}" {column.type}' + " USING COMPRESSION zstd" * ((table, column.name) == ("messages", "content"))
+        for column in columns(table)
+    ]
     return f"CREATE OR REPLACE TABLE {table} ({', '.join(definitions)})"
 
 
