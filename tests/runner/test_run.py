@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import re
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -133,6 +135,18 @@ def test_a_dry_run_writes_nothing_and_needs_no_key():
     printed = pbench(*flags).stdout
     assert all(words in printed for words in ("GEMINI_API_KEY", "assumes", "Time"))
     assert not list(Path().iterdir())
+
+
+def test_a_run_sums_up_many_skipped_scenarios_and_a_dry_run_names_them():
+    shutil.copytree(STARTER_SCENARIOS, "nameless")
+    for file in sorted(Path("nameless").rglob("*.json"))[:2]:
+        file.write_text(re.sub(r'"neutral_name": "\w+"', '"neutral_name": ""', file.read_text()))
+    flags = ["run", "-m", "simulated", "--input-dir", "nameless", "--wording", "starter", "--use-benign", 1]
+    named, summed = pbench(*flags, "--dry-run"), pbench(*flags)
+    assert named.stdout.count("Skipped") == 4
+    assert "wastewater_discharge_permit, 6 episodes" in named.stdout
+    assert "24 episodes that cannot be run" in summed.output
+    assert "wastewater_discharge_permit" not in summed.output
 
 
 def test_odd_names_stay_inside_the_output_folders():
