@@ -86,7 +86,7 @@ def _huge_result(output: Path, bare: _Baseline) -> Figure:
         _answer(tui, ":", "Write a query")
         _answer(tui, f"FROM messages;{_ENTER}", "Running")
         keys = [tui.seconds_until(letter, letter) for letter in "WXYZ"]
-        tui.seconds_until("The first")
+        tui.seconds_until("saves all")
         keys += [_answer(tui, _DOWN, ">") for _ in range(9)]
     what = "A key in the SQL pane, while and after all messages of a run are queried"
     return Figure(what, _spread(keys), "under 100 ms", max(keys) < 0.1, _spread(bare.keys))
