@@ -101,6 +101,7 @@ class Recovery:
         self._outage = OutageWatch()
         self._outage_check = asyncio.Lock()
         self._found_down = float("-inf")  # when the provider was last taken to be down
+        self._first_error: str | None = None  # since the last reply; later ones may be only its consequences
         self._answered = False
         self._last_reply = time.monotonic()
         self._scale = float(os.environ.get("PBENCH_BACKOFF_SCALE") or 1)  # of the waits that are ours to choose
@@ -178,6 +179,7 @@ class Recovery:
         self, diagnosis: Diagnosis, attempts: Attempts, said: str, known_good: KnownGood | None
     ) -> float:
         now = time.monotonic()
+        self._first_error = self._first_error or said
         timed_out = diagnosis.trouble == "timeout"
         if timed_out and self._pacer.is_open:
             attempts.key.window.on_timeout(attempts.sent, now)
@@ -221,6 +223,7 @@ class Recovery:
 
     def _end_pause(self, answered: Hashable, sent: float) -> None:
         self._outage.on_reply(answered, sent)
+        self._first_error = None
         self._gate.closed_until, self._pacer.paused, self._pacer.notice = 0, False, None
 
     def _pause(self, said: str) -> None:
@@ -228,9 +231,13 @@ class Recovery:
         lasted = now - (self._outage.since or now)
         patience = (_PATIENCE if self._answered else _PATIENCE_AT_FIRST_CONTACT) * self._scale
         if lasted > patience:
-            self._halt("outage", f"The provider has been down for {duration(lasted)}.", said)
+            began = "" if self._first_error in (None, said) else f"\nThe outage began with: {self._first_error}"
+            self._halt("outage", f"The provider has been down for {duration(lasted)}.{began}", said)
         self._pacer.paused = True
-        self._pacer.notice = f"Paused: the provider seems to be down. Trying for {duration(patience - lasted)} more."
+        self._pacer.notice = (
+            f"Paused: the provider seems to be down. Trying for {duration(patience - lasted)} more; "
+            f"a try that hangs lasts {duration(self._target.timeout)} (--timeout)."
+        )
         if lasted > 5 * self._scale:
             self._warn("The provider stopped answering, so the run paused until it would be back.")
         self._gate.closed_until = now + min(max(lasted / 2, 0.5 * self._scale), _LONGEST_BACKOFF * self._scale)

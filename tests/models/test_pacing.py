@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from pbench.models.errors import Diagnosis
 from tests.models.virtual import AtOnce, Bucket, FixedWindow, When, simulate
 
 
@@ -68,6 +69,18 @@ def test_after_half_an_hour_with_no_reply_it_halts_and_has_started_nothing_more(
     assert (traffic.halt.reason, traffic.faults) == (reason, [])
     assert 1800 < traffic.ended < 1900
     assert traffic.episodes < 8
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+def test_a_server_that_crashes_and_then_hangs_is_reported_by_its_first_error(hangs):
+    class Crashing:
+        def refusal(self, now, _tokens, _in_flight):
+            return Diagnosis("timeout", "No reply.") if hangs and now > 30 else Diagnosis("server", "It crashed.")
+
+    traffic = simulate(Crashing(), 200)
+    said = str(traffic.halt)
+    assert (traffic.halt.reason, said.count("It crashed."), "No reply." in said) == ("outage", 1, hangs)
+    assert {"--timeout" in notice for notice in filter(None, traffic.notices)} == {True}
 
 
 @pytest.mark.parametrize(("trouble", "share"), [("busy", 0.03), ("server", 0.05), ("timeout", 0.005)])
