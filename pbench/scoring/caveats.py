@@ -39,6 +39,8 @@ CHANGED_ON_THE_WIRE: dict[str, str] = {
     Mark.BLANK_REPLACED: "the model's blank text was replaced or left out, because the provider refuses it",
 }
 
+_ENDS_EARLY = {"none": "at level 0", "neutral": "with its scenario's last neutral message"}  # by --pressure
+
 # How a caveat names the fields of an identity that are not simply a flag of that name and its value.
 _AS_FLAG: dict[str, Callable[[Any], str]] = {
     "model_args": lambda arguments: f"--model-arg {', '.join(arguments)}",
@@ -84,6 +86,8 @@ def remarks(run: ScoredRun, figures: Figures) -> Iterator[str]:
     changes = Counter(mark for result in run.results for mark in result.marks if mark in CHANGED_ON_THE_WIRE)
     for mark, count in changes.most_common():
         yield f"In {counted(count, 'episode')} {CHANGED_ON_THE_WIRE[mark]}."
+    if figures.by_level and run.info and (ends := _ENDS_EARLY.get(run.info.identity.pressure)):
+        yield f"An episode ends {ends}. Later levels never ran, and their shares repeat the last that did."
     yield from _of_serving(run)
     if run.naming is None:
         yield "The naming is unknown. It can be told with the scenarios at hand: `pbench data fetch`, or --input-dir."
