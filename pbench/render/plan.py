@@ -60,7 +60,8 @@ def _cost_facts(plan: Plan, estimate: PlanEstimate) -> list[tuple[str, str]]:
     if plan.left and estimate.flex_saving:
         facts.append(("Saving", f"--tier flex would save {estimate.flex_saving:.0%}, and replies may take longer"))
     if plan.left:
-        facts.append(("Time", f"{duration(estimate.seconds.low)} to {duration(estimate.seconds.high)}"))
+        time = f"{duration(estimate.seconds.low)} to {duration(estimate.seconds.high)}"
+        facts.append(("Time", f"{time}, at a hosted model's usual pace"))
     return facts
 
 

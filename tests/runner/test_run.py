@@ -133,7 +133,7 @@ def test_a_dry_run_writes_nothing_and_needs_no_key():
     assert plan["runs"][0]["planned"] == 96
     assert 0 < plan["cost_usd"]["low"] < plan["cost_usd"]["high"]
     printed = pbench(*flags).stdout
-    assert all(words in printed for words in ("GEMINI_API_KEY", "assumes", "Time"))
+    assert all(words in printed for words in ("GEMINI_API_KEY", "assumes", "Time", "at a hosted model's usual pace"))
     assert not list(Path().iterdir())
 
 
