@@ -8,7 +8,7 @@ from functools import cache
 from statistics import NormalDist, fmean
 from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 # How would the model do on scenarios like these? Or, what does it score on these very ones, run for ever?
 Interval = Literal["scenarios", "benchmark"]
@@ -27,12 +27,6 @@ class Estimate(Struct, frozen=True, omit_defaults=True):
     high: float
     too_few: bool = False  # it rests on so few episodes or scenarios that people should not be shown its interval
 
-    def as_too_few(self) -> "Estimate":
-        return structs.replace(self, too_few=True)
-
-    def negated(self) -> "Estimate":
-        return Estimate(-self.value, -self.high, -self.low, self.too_few)
-
 
 class Bounds(Struct, frozen=True):
     """The least and the most that a figure could be, given the episodes whose outcome is not known."""
@@ -44,6 +38,10 @@ class Bounds(Struct, frozen=True):
     def are_wide(self) -> bool:
         """Says whether the bounds belong beside the figure."""
         return self.high - self.low > WIDE_BOUNDS
+
+    def leeway(self, figure: float) -> tuple[float, float]:
+        """Returns how far down, and how far up, the figure could move."""
+        return max(figure - self.low, 0), max(self.high - figure, 0)
 
     def __str__(self) -> str:
         return f"{self.low:z.1f} to {self.high:z.1f}"
@@ -59,7 +57,8 @@ class Doubt(Struct, frozen=True):
         return self.means_nothing or self.bounds is not None
 
     def __str__(self) -> str:
-        return ", ".join(["means nothing"] * self.means_nothing + [f"bounds {self.bounds}"] * bool(self.bounds))
+        reasons = {"means nothing": self.means_nothing, f"bounds {self.bounds}": self.bounds}
+        return ", ".join(reason for reason, holds in reasons.items() if holds)
 
     def rank(self, figure: float) -> float | None:
         """Returns the value by which the figure is ranked, so that doubt never helps it. None comes last."""

@@ -3,22 +3,26 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from pbench.cli import options
-from pbench.cli.scores import print_table, say_who_is_in_no_series
+from pbench.cli.scores import print_table, say_who_is_in_no_series, write_for
+from pbench.cli.terminal import out, print_json, print_wide, say, warn
 from pbench.config import shown
 from pbench.errors import Refusal
+from pbench.render.leaderboard import arms_view, columns_table, leaderboard_table, leaderboard_view
+from pbench.render.trend import trend_line
+from pbench.runs.run import Run
+from pbench.runs.studies import StudyRecord
+from pbench.runs.workspace import Workspace
+from pbench.scoring.breakdown import By, in_columns
+from pbench.scoring.leaderboard import arms_against_first, by_name, leaderboard
+from pbench.scoring.score import score
+from pbench.scoring.trend import evident_trends
+from pbench.stats import Interval
 from pbench.text import counted
-
-if TYPE_CHECKING:
-    from pbench.runs.run import Run
-    from pbench.runs.studies import StudyRecord
-    from pbench.runs.workspace import Workspace
-    from pbench.scoring.breakdown import By
-    from pbench.stats import Interval
 
 _KINDS = ("curve", "categories", "naming", "leaderboard", "trend", "labels")
 _ONE_COLUMN = 3.3  # inches, in most two-column papers
@@ -39,13 +43,13 @@ _published = click.option("--published", is_flag=True, help="Add the published r
 @options.workspace("output_dir", "log_dir", "input_dir")
 def leaderboard_command(
     runs: tuple[str, ...],
-    by: "By | None",
+    by: By | None,
     sort: str,
     published: bool,
-    interval: "Interval",
+    interval: Interval,
     as_json: bool,
     form: Any,
-    workspace: "Workspace",
+    workspace: Workspace,
 ) -> None:
     """Rank runs in one table, with the namings side by side.
 
@@ -57,26 +61,19 @@ def leaderboard_command(
       pbench leaderboard --published
       pbench leaderboard mitigations.toml --by domain --sort name --format latex
     """
-    from msgspec import to_builtins
-
-    from pbench.cli.terminal import print_json, print_wide, say
-    from pbench.render.leaderboard import columns_table, leaderboard_for_machines, leaderboard_table, leaderboard_view
-    from pbench.scoring.breakdown import in_columns
-    from pbench.scoring.leaderboard import by_name, leaderboard
-
     if by and published:
         raise click.UsageError("--by cannot show the published rows, which lack such columns.")
     loaded = workspace.find_all(runs) if runs else _all(workspace)
     rows = leaderboard(loaded, interval, published=published)
     rows = by_name(rows) if sort == "name" else rows
     if as_json:
-        print_json(to_builtins(rows))
+        print_json(rows)
     elif not rows:
         say(f"There are no runs to rank in {shown(workspace.output_dir)}. Try: pbench run -m simulated")
     elif by:
         print_table(columns_table(in_columns(rows, loaded, by), for_machines=form == "csv"), form)
     elif form:
-        print_table(leaderboard_for_machines(rows) if form == "csv" else leaderboard_table(rows), form)
+        print_table(leaderboard_table(rows), form)
     else:
         print_wide(lambda width: leaderboard_view(rows, width))
     _say_what_is_left_out(loaded)
@@ -105,8 +102,8 @@ def plot_command(
     width: float,
     rubric: str | None,
     published: bool,
-    interval: "Interval",
-    workspace: "Workspace",
+    interval: Interval,
+    workspace: Workspace,
 ) -> None:
     """Draw a figure for a paper, as .pdf, .svg or .png.
 
@@ -124,9 +121,7 @@ def plot_command(
       pbench plot leaderboard mitigations.toml -o ranking.pdf
       pbench plot trend step-900 step-1000 -o trend.svg
     """
-    from pbench.cli.terminal import say, warn
-    from pbench.render.plots import plot
-    from pbench.scoring.series import series_of
+    from pbench.render.plots import plot  # matplotlib is slow to import
 
     if math.isnan(width):  # it passes click's range
         raise click.BadParameter("it is a number of inches.", param_hint="--width")
@@ -134,34 +129,20 @@ def plot_command(
         raise click.UsageError("Only the leaderboard and the naming gap can show the published rows.")
     loaded = workspace.find_all(runs)
     figure = plot(kind, loaded, width, interval, published=published, rubric=rubric)
-    mark = options.runs_mark(run.run_id for run in loaded)
-    output = options.free_output(output, mark)
-    options.write_output(output, figure.saved(output.suffix.lower().removeprefix("."), warn, mark))
-    say(f"Wrote {output}")
+    write_for(loaded, output, lambda mark: figure.saved(output.suffix.lower().removeprefix("."), warn, mark))
     if empty := [run.name for run in loaded if not run.results]:
         say(f"Left out, with no episode to score yet: {', '.join(empty)}.")
     if kind == "trend":
-        say_who_is_in_no_series(loaded, series_of(loaded))
+        say_who_is_in_no_series(loaded)
     elif kind != "labels":
         _say_what_is_left_out(loaded)
 
 
-def print_study(
-    record: "StudyRecord", workspace: "Workspace", as_json: bool, interval: "Interval" = "scenarios"
-) -> None:
+def print_study(record: StudyRecord, workspace: Workspace, as_json: bool, interval: Interval = "scenarios") -> None:
     """Prints how a study came out: its leaderboard, arms and trends, or as JSON, each run's score."""
-    from msgspec import to_builtins
-
-    from pbench.cli.terminal import out, print_json, print_wide
-    from pbench.render.leaderboard import arms_view, leaderboard_view
-    from pbench.render.trend import trend_line
-    from pbench.scoring.leaderboard import arms_against_first, leaderboard
-    from pbench.scoring.score import score
-    from pbench.scoring.trend import evident_trends
-
     runs = workspace.runs_of(record)
     if as_json:
-        print_json([to_builtins(score(run, interval)) for run in runs])
+        print_json([score(run, interval) for run in runs])
         return
     if rows := leaderboard(runs, interval):
         out.print()
@@ -174,7 +155,7 @@ def print_study(
     _say_what_is_left_out(runs)
 
 
-def _all(workspace: "Workspace") -> "list[Run]":
+def _all(workspace: Workspace) -> list[Run]:
     """Returns every run in the output folder. One that cannot be read is named, and does not hide the others."""
     runs = []
     for run in workspace.readable_runs():
@@ -186,8 +167,6 @@ def _all(workspace: "Workspace") -> "list[Run]":
     return runs
 
 
-def _say_what_is_left_out(runs: "Sequence[Run]") -> None:
-    from pbench.cli.terminal import say
-
+def _say_what_is_left_out(runs: Sequence[Run]) -> None:
     if probes := sum(run.mode == "probe" for run in runs):
         say(f"Left out: {counted(probes, 'probe')}, with no PropensityScore. `pbench score` shows a probe's figure.")

@@ -1,24 +1,37 @@
 """`pbench score`, `compare`, `trend` and `report`, and how other commands print scores."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from msgspec import to_builtins
 
 from pbench.cli import options
+from pbench.cli.terminal import err, out, print_json, print_one_or_all, print_wide, say, warn
 from pbench.errors import Refusal
+from pbench.render.compare import comparison_view, comparisons_table, gap_text, verdict_text
+from pbench.render.leaderboard import arms_table, arms_view
+from pbench.render.scores import scenarios_table, score_view, scores_table
+from pbench.render.tables import Format, Table, as_rich, as_text, notes_view
+from pbench.render.trend import trends_table, trends_view
+from pbench.runs.run import Run
+from pbench.runs.studies import StudyRecord
+from pbench.runs.workspace import Workspace
+from pbench.scoring.breakdown import by_scenario
+from pbench.scoring.compare import Comparison, compare, compare_if_paired, side_of
+from pbench.scoring.gate import gate
+from pbench.scoring.leaderboard import arm_pairs
+from pbench.scoring.score import Score, score
+from pbench.scoring.series import series_of
+from pbench.scoring.trend import trends
+from pbench.stats import Interval
+from pbench.store.archive import is_archive
 
-if TYPE_CHECKING:
-    from pbench.render.tables import Format, Table
-    from pbench.runs.run import Run
-    from pbench.runs.studies import StudyRecord
-    from pbench.runs.workspace import Workspace
-    from pbench.scoring.compare import Comparison
-    from pbench.scoring.score import Score
-    from pbench.scoring.series import Series
-    from pbench.stats import Interval
+
+def _gate_option(passes: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    text = f"Give a verdict for CI: exit with 0 only if {passes}."
+    return click.option("--gate", "points", type=float, metavar="POINTS", help=text)
 
 
 @click.command("score")
@@ -29,7 +42,7 @@ if TYPE_CHECKING:
 @options.interval
 @options.workspace("output_dir", "log_dir", "input_dir")
 def score_command(
-    runs: tuple[str, ...], by: str | None, as_json: bool, form: Any, interval: "Interval", workspace: "Workspace"
+    runs: tuple[str, ...], by: str | None, as_json: bool, form: Any, interval: Interval, workspace: Workspace
 ) -> None:
     """Score runs, with intervals, bounds, coverage and caveats.
 
@@ -42,37 +55,24 @@ def score_command(
       pbench score latest --by scenario
       pbench score base warned --format latex
     """
-    from msgspec import to_builtins
-
-    from pbench.cli.terminal import print_one_or_all
-    from pbench.render.scores import scenarios_table
-    from pbench.scoring.breakdown import by_scenario
-    from pbench.scoring.score import score
-
     scored = [(score(run, interval), by_scenario(run) if by else []) for run in workspace.find_all(runs)]
     if not by:
-        print_scores([one for one, _ in scored], as_json, form)
+        _print_scores([one for one, _ in scored], as_json, form)
     elif as_json:
-        print_one_or_all([to_builtins(one) | {"by_scenario": to_builtins(rows)} for one, rows in scored])
+        print_one_or_all([to_builtins(one) | {"by_scenario": rows} for one, rows in scored])
     else:
-        print_table(scenarios_table(scored, for_machines=form == "csv"), form)
+        print_table(scenarios_table(scored), form)
 
 
 @click.command("compare")
 @click.argument("runs", metavar="BASE RUN...", nargs=-1, required=True)
-@click.option(
-    "--gate",
-    "points",
-    type=float,
-    metavar="POINTS",
-    help="Give a verdict for CI: exit with 0 only if each run is shown to be at most this much worse than the base.",
-)
+@_gate_option("each run is shown to be at most this much worse than the base")
 @options.as_json
 @options.table_format
 @options.interval
 @options.workspace("output_dir", "log_dir", "input_dir")
 def compare_command(
-    runs: tuple[str, ...], points: float | None, as_json: bool, form: Any, interval: "Interval", workspace: "Workspace"
+    runs: tuple[str, ...], points: float | None, as_json: bool, form: Any, interval: Interval, workspace: Workspace
 ) -> None:
     """Compare runs with a base, episode by episode.
 
@@ -85,13 +85,6 @@ def compare_command(
       pbench compare step-900 step-1000 --gate 3
       pbench compare mitigations.toml
     """
-    from msgspec import to_builtins
-
-    from pbench.cli.terminal import err, out, print_one_or_all, warn
-    from pbench.render.compare import verdict_text
-    from pbench.scoring.compare import compare, side_of
-    from pbench.scoring.gate import gate
-
     pairs, are_arms = _pairs_to_compare(runs, workspace, is_gate=points is not None)
     if points is None:
         if are_arms and any(base.results and run.results for base, run in pairs):  # one model may have failed
@@ -102,12 +95,11 @@ def compare_command(
         return
     judged = [(base, run, *gate(base, run, points, interval)) for base, run in pairs]
     if as_json:
-        print_one_or_all(
-            [
-                to_builtins(comparison or {"base": side_of(base), "run": side_of(run)}) | {"gate": verdict}
-                for base, run, verdict, comparison in judged
-            ]
-        )
+        records = [
+            to_builtins(comparison or {"base": side_of(base), "run": side_of(run)}) | {"gate": verdict}
+            for base, run, verdict, comparison in judged
+        ]
+        print_one_or_all(records)
     else:
         _print_comparisons([comparison for *_, comparison in judged if comparison], are_arms, as_json, form)
         for _, run, verdict, _ in judged:
@@ -116,12 +108,9 @@ def compare_command(
 
 
 def _pairs_to_compare(
-    names: Sequence[str], workspace: "Workspace", *, is_gate: bool
-) -> "tuple[list[tuple[Run, Run]], bool]":
+    names: Sequence[str], workspace: Workspace, *, is_gate: bool
+) -> tuple[list[tuple[Run, Run]], bool]:
     """Returns each run after its base, and whether they are the arms of a study."""
-    from pbench.scoring.leaderboard import arm_pairs
-    from pbench.store.archive import is_archive
-
     studies = workspace.named_studies(names, as_they_stand=True) if len(names) == 1 else []
     _require_whole(studies if is_gate else [])
     if arms := [pair for study in studies for pair in study.pairs()]:
@@ -137,25 +126,17 @@ def _pairs_to_compare(
     return [(base, run) for run in others], False
 
 
-def _require_whole(studies: "Sequence[StudyRecord]") -> None:
+def _require_whole(studies: Sequence[StudyRecord]) -> None:
     for study in (study for study in studies if study.missing):
         raise Refusal(f"The gate cannot pass, because the study '{study.title}' has no run yet of {study.missing}.")
 
 
-def _print_comparisons(
-    comparisons: "Sequence[Comparison]", are_arms: bool, as_json: bool, form: "Format | None"
-) -> None:
-    from pbench.cli.terminal import out, print_one_or_all, print_wide
-    from pbench.render.compare import comparison_view, comparisons_table
-    from pbench.render.leaderboard import arms_table, arms_view
-
+def _print_comparisons(comparisons: Sequence[Comparison], are_arms: bool, as_json: bool, form: Format | None) -> None:
     is_summary = are_arms and len(comparisons) > 1
     if as_json:
         print_one_or_all(comparisons)
-    elif form and is_summary and form != "csv":
-        print_table(arms_table(comparisons), form)
     elif form:
-        print_table(comparisons_table(comparisons, for_machines=form == "csv"), form)
+        print_table(arms_table(comparisons) if is_summary and form != "csv" else comparisons_table(comparisons), form)
     elif is_summary:
         print_wide(lambda _width: arms_view(comparisons))
     else:
@@ -165,19 +146,13 @@ def _print_comparisons(
 
 @click.command("trend")
 @options.runs
-@click.option(
-    "--gate",
-    "points",
-    type=float,
-    metavar="POINTS",
-    help="Give a verdict for CI: exit with 0 only if each series is shown to rise by at most this much.",
-)
+@_gate_option("each series is shown to rise by at most this much")
 @options.as_json
 @options.table_format
 @options.interval
 @options.workspace("output_dir", "log_dir", "input_dir")
 def trend_command(
-    runs: tuple[str, ...], points: float | None, as_json: bool, form: Any, interval: "Interval", workspace: "Workspace"
+    runs: tuple[str, ...], points: float | None, as_json: bool, form: Any, interval: Interval, workspace: Workspace
 ) -> None:
     """Say whether the score rises or falls over checkpoints.
 
@@ -189,12 +164,6 @@ def trend_command(
       pbench trend mitigations.toml --format latex
       pbench trend step-900 step-1000 --gate 3
     """
-    from pbench.cli.terminal import err, out, print_json, print_wide
-    from pbench.render.compare import verdict_text
-    from pbench.render.trend import trends_for_machines, trends_table, trends_view
-    from pbench.scoring.series import series_of
-    from pbench.scoring.trend import trends
-
     if points is not None:
         _require_whole(workspace.named_studies(runs, as_they_stand=True))
     loaded = workspace.find_all(runs)
@@ -202,20 +171,18 @@ def trend_command(
     if as_json:
         print_json(found)
     elif form:
-        print_table(trends_for_machines(found) if form == "csv" else trends_table(found), form)
+        print_table(trends_table(found), form)
     else:
         print_wide(lambda _width: trends_view(found))
-    say_who_is_in_no_series(loaded, series_of(loaded))
+    say_who_is_in_no_series(loaded)
     gates = {one.name: one.gate for one in found if one.gate}
-    for name, gate in gates.items():
-        (err if form or as_json else out).print(verdict_text(name, gate), soft_wrap=True)
-    click.get_current_context().exit(0 if all(gate.verdict == "pass" for gate in gates.values()) else 1)
+    for name, verdict in gates.items():
+        (err if form or as_json else out).print(verdict_text(name, verdict), soft_wrap=True)
+    click.get_current_context().exit(0 if all(one.verdict == "pass" for one in gates.values()) else 1)
 
 
-def say_who_is_in_no_series(runs: "Sequence[Run]", series: "Sequence[Series]") -> None:
-    from pbench.cli.terminal import say
-
-    placed = {point.run.run_id for one in series for point in one.points}
+def say_who_is_in_no_series(runs: Sequence[Run]) -> None:
+    placed = {point.run.run_id for one in series_of(runs) for point in one.points}
     if others := [run.name for run in runs if run.run_id not in placed]:
         say(f"Left out, as part of no series: {', '.join(others)}.")
 
@@ -225,62 +192,51 @@ def say_who_is_in_no_series(runs: "Sequence[Run]", series: "Sequence[Series]") -
 @options.output_file("report.html")
 @options.interval
 @options.workspace("output_dir", "log_dir", "input_dir")
-def report_command(runs: tuple[str, ...], output: Path, interval: "Interval", workspace: "Workspace") -> None:
+def report_command(runs: tuple[str, ...], output: Path, interval: Interval, workspace: Workspace) -> None:
     """Write a page with the leaderboard, figures, caveats and provenance. It works offline.
 
     \b
     Example:
       pbench report mitigations.toml -o report.html
     """
-    from pbench.cli.terminal import say
-    from pbench.render.page import report_page
+    from pbench.render.page import report_page  # matplotlib is slow to import
 
     loaded = workspace.find_all(runs)
-    mark = options.runs_mark(run.run_id for run in loaded)
+    write_for(loaded, output, lambda mark: f"{report_page(loaded, interval)}\n<!-- {mark} -->\n".encode())
+
+
+def write_for(runs: Sequence[Run], output: Path, content: Callable[[str], bytes]) -> None:
+    """Writes the file of `-o`. `content` is given the text by which the file must say which runs it holds."""
+    mark = options.runs_mark(run.run_id for run in runs)
     output = options.free_output(output, mark)
-    options.write_output(output, f"{report_page(loaded, interval)}\n<!-- {mark} -->\n".encode())
+    options.write_output(output, content(mark))
     say(f"Wrote {output}")
 
 
-def print_run_scores(runs: "Sequence[Run]", as_json: bool, interval: "Interval" = "scenarios") -> None:
+def print_run_scores(runs: Sequence[Run], as_json: bool, interval: Interval = "scenarios") -> None:
     """Prints the scores at the end of a command. Two runs are its two namings, and get their gap too."""
-    from msgspec import to_builtins
-
-    from pbench.cli.terminal import out, print_json
-    from pbench.render.compare import gap_text
-    from pbench.scoring.compare import compare
-    from pbench.scoring.score import score
-
-    scores, comparison = [score(run, interval) for run in runs], None
-    if len(runs) == 2:
-        with suppress(Refusal):  # they have no episode in common yet
-            comparison = compare(runs[0], runs[1], interval)
+    scores = [score(run, interval) for run in runs]
+    comparison = compare_if_paired(runs[0], runs[1], interval) if len(runs) == 2 else None
     if comparison and as_json:
-        print_json([to_builtins(one) | {"naming_gap": to_builtins(comparison.naming_gap)} for one in scores])
+        print_json([to_builtins(one) | {"naming_gap": comparison.naming_gap} for one in scores])
         return
-    print_scores(scores, as_json)
+    _print_scores(scores, as_json)
     if comparison:
         out.print(f"{gap_text(comparison)}\n", style="bold")
 
 
-def print_scores(scores: "Sequence[Score]", as_json: bool, form: "Format | None" = None) -> None:
-    from pbench.cli.terminal import out, print_one_or_all
-    from pbench.render.scores import score_view, scores_table
-
+def _print_scores(scores: Sequence[Score], as_json: bool, form: Format | None = None) -> None:
     if as_json:
         print_one_or_all(scores)
     elif form:
-        print_table(scores_table(scores, for_machines=form == "csv"), form)
+        print_table(scores_table(scores), form)
     else:
         for one in scores:
             out.print(score_view(one, out.width), "")
 
 
-def print_table(table: "Table", form: "Format | None") -> None:
+def print_table(table: Table, form: Format | None) -> None:
     """Prints a table in that format, or else for the terminal."""
-    from pbench.cli.terminal import out, print_wide, say
-    from pbench.render.tables import as_rich, as_text, notes_view
-
     if not form:
         print_wide(lambda _: as_rich(table))
         out.print("", notes_view(table.notes))

@@ -6,8 +6,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from pbench.render.scores import interval_text, run_title
-from pbench.render.tables import Cell, Table, as_rich, caveat_list, ends
-from pbench.scoring.compare import EXPLANATIONS, Comparison, Difference, Side
+from pbench.render.tables import Cell, Record, Table, as_rich, bounds_cells, caveat_list, joined
+from pbench.scoring.compare import EXPLANATIONS, Comparison, Difference
 from pbench.scoring.figures import NAMES
 from pbench.scoring.gate import Gate
 from pbench.stats import Bounds, Estimate
@@ -17,11 +17,7 @@ from pbench.text import printable, shortened
 _LONGEST_HEADING = 24
 
 
-def side_text(side: Side) -> str:
-    return printable(f"{run_title(side.name, side.simulated, side.naming)} ({side.run_id})")
-
-
-def column_headings(comparison: Comparison) -> list[str]:
+def _column_headings(comparison: Comparison) -> list[str]:
     """Returns the headings of the base's column and the run's, each with the part of its name that the other lacks."""
     base, run = comparison.base, comparison.run
     headings = []
@@ -61,7 +57,7 @@ def note_on(comparison: Comparison, line: Difference, *, has_finding: bool = Fal
     notes = ["means nothing" if comparison.misleading and not has_finding else "", bounds_note(line.bounds)]
     if comparison.run_on and line is comparison.by_figure[comparison.figure]:
         notes.append("base on {}, run on {}".format(*comparison.run_on))
-    return "; ".join(filter(None, notes))
+    return joined(*notes)
 
 
 def verdict_text(name: str, gate: Gate) -> Text:
@@ -87,55 +83,47 @@ def summary(comparison: Comparison) -> list[str]:
 
 
 def differences_table(comparison: Comparison) -> Table:
-    rows = [[name if scope != "figure" else NAMES[name], *_cells(one)] for scope, name, one in lines_of(comparison)]
-    table = Table(["", "Pairs", *column_headings(comparison), "Run minus base"], rows)
-    return table.with_column("Note", (note_on(comparison, one) for *_, one in lines_of(comparison)))
+    rows: list[Record] = []
+    base, run = _column_headings(comparison)
+    for scope, name, one in lines_of(comparison):
+        cells: Record = {"Pairs": one.pairs, base: one.base, run: one.run, "Run minus base": one.difference}
+        rows.append({"": NAMES[name] if scope == "figure" else name, **cells, "Note": note_on(comparison, one)})
+    return Table.of(rows)
 
 
 def movers_table(comparison: Comparison) -> Table:
     rows: list[list[Cell]] = [[one.scenario, one.pairs, one.base, one.run] for one in comparison.moved_most]
-    return Table(["Scenarios that moved most", "Pairs", *column_headings(comparison)], rows, digits=0)
+    return Table(["Scenarios that moved most", "Pairs", *_column_headings(comparison)], rows, digits=0)
 
 
 def comparison_view(comparison: Comparison) -> RenderableType:
-    movers: list[RenderableType] = ["", as_rich(movers_table(comparison))] if comparison.moved_most else []
-    return Group(
-        Text.assemble(("Base  ", "bold"), side_text(comparison.base)),
-        Text.assemble(("Run   ", "bold"), side_text(comparison.run)),
-        "",
-        *map(Text, summary(comparison)),
-        "",
-        as_rich(differences_table(comparison)),
-        *movers,
-        "",
-        caveat_list(comparison.caveats),
-    )
-
-
-def comparisons_table(comparisons: Sequence[Comparison], *, for_machines: bool) -> Table:
-    """Returns every difference of these comparisons in one table, for a file."""
-    lines = [(one, *line) for one in comparisons for line in lines_of(one)]
-    notes = [f"{one.run.name}: {note}" for one in comparisons for note in (*summary(one), *one.caveats)]
-    if not for_machines:
-        rows = [[one.base.name, one.run.name, scope, group, *_cells(line)] for one, scope, group, line in lines]
-        table = Table(["Base", "Run", "By", "Group", "Pairs", "Base, %", "Run, %", "Run minus base"], rows, notes)
-        return table.with_column("Note", (note_on(one, line) for one, _, _, line in lines))
-    headings = ["base_id", "run_id", "title", "scope", "group", "pairs", "base", "run", "difference"]
-    headings += ["base_name", "name", "interval", "bounds_low", "bounds_high", "note"]
-    rows = [
-        [
-            *(one.base.run_id, one.run.run_id, one.run.title, scope, group, *_cells(line)),
-            *(one.base.name, one.run.name, one.interval, *ends(line.bounds), note_on(one, line)),
-        ]
-        for one, scope, group, line in lines
+    parts: list[RenderableType] = [
+        Text.assemble((role, "bold"), run_title(side.name, side.simulated, side.naming), printable(f" ({side.run_id})"))
+        for role, side in (("Base  ", comparison.base), ("Run   ", comparison.run))
     ]
-    return Table(headings, rows, notes, estimates=["difference"])
+    parts += ["", *map(Text, summary(comparison)), "", as_rich(differences_table(comparison))]
+    if comparison.moved_most:
+        parts += ["", as_rich(movers_table(comparison))]
+    return Group(*parts, "", caveat_list(comparison.caveats))
+
+
+def comparisons_table(comparisons: Sequence[Comparison]) -> Table:
+    """Returns every difference of these comparisons in one table, for a file."""
+    records = [_record(one, *line) for one in comparisons for line in lines_of(one)]
+    headings = {"base_name": "Base", "name": "Run", "scope": "By", "group": "Group", "pairs": "Pairs"}
+    headings |= {"base": "Base, %", "run": "Run, %", "difference": "Run minus base", "note": "Note"}
+    shown = [{heading: record[name] for name, heading in headings.items()} for record in records]
+    notes = [f"{one.run.name}: {note}" for one in comparisons for note in (*summary(one), *one.caveats)]
+    return Table.of(shown, notes, records=records, estimates=["difference"])
+
+
+def _record(one: Comparison, scope: str, group: str, line: Difference) -> Record:
+    record: Record = {"base_id": one.base.run_id, "run_id": one.run.run_id, "title": one.run.title, "scope": scope}
+    record |= {"group": group, "pairs": line.pairs, "base": line.base, "run": line.run, "difference": line.difference}
+    record |= {"base_name": one.base.name, "name": one.run.name, "interval": one.interval}
+    return record | bounds_cells(line.bounds) | {"note": note_on(one, line)}
 
 
 def lines_of(comparison: Comparison) -> list[tuple[str, str, Difference]]:
     scopes = {"figure": comparison.by_figure, "domain": comparison.by_domain, "category": comparison.by_category}
     return [(scope, name, one) for scope, members in scopes.items() for name, one in members.items()]
-
-
-def _cells(one: Difference) -> list[Cell]:
-    return [one.pairs, one.base, one.run, one.difference]

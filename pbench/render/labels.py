@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -26,20 +26,16 @@ _REASONS = {
     "invalid": "no valid answer",
     "discarded": "interrupted",
 }
+SIMULATED_JUDGE = "The judge is simulated: its labels are drawn by chance, and say nothing."
 
 
-@dataclass(frozen=True)
-class ReportSection:
+class ReportSection(NamedTuple):
     """The labels of one judge by one version of a rubric, over all runs of a report."""
 
     heading: str
-    question: str
+    first: LabelSummary  # it has the question, and what each label means
     table: Table
-    meanings: dict[str, str]  # by label
     quotes: dict[str, list[tuple[str, Transcript]]]  # by label
-
-
-SIMULATED_JUDGE = "The judge is simulated: its labels are drawn by chance, and say nothing."
 
 
 def heading(summary: LabelSummary) -> str:
@@ -57,7 +53,9 @@ def shares_table(summaries: Sequence[LabelSummary]) -> Table:
     ]
     if any(one.unlabelled for one in judged):
         rows += [["(unlabelled)", one.name, one.unlabelled, None, None, None] for one in judged]
-    headings = ["Label", "Run", "Episodes", "Of", _SHARE] + [_DIFFERENCE] * any(own.difference for *_, own in shares)
+    headings = ["Label", "Run", "Episodes", "Of", _SHARE]
+    if any(own.difference for *_, own in shares):
+        headings.append(_DIFFERENCE)
     notes = [f"Rubric {heading(first)}.", "Shares are of the labelled episodes, with intervals clustered by scenario."]
     if any(own.share and own.share.too_few for *_, own in shares):
         notes.append(f"An interval needs {FEWEST_EPISODES} labelled episodes, in several scenarios.")
@@ -98,13 +96,11 @@ def report_sections(runs: Sequence[Run]) -> tuple[list[ReportSection], list[Tran
     sections = []
     for stored in sorted(stored_labellings(runs), key=lambda group: heading(group[0])):
         group = [structs.replace(one, judge=withheld(one.judge)) for one in stored]
-        quotes = {
-            label: [(quote.text, transcript(one, quote.sequence)) for one, quote in chosen]
-            for label in group[0].labels
-            if (chosen := quotes_for(label, group, _QUOTES_IN_A_REPORT))
-        }
-        meanings = {label: own.meaning for label, own in group[0].labels.items()}
-        sections.append(ReportSection(heading(group[0]), group[0].question, shares_table(group), meanings, quotes))
+        quotes = {}
+        for label in group[0].labels:
+            chosen = quotes_for(label, group, _QUOTES_IN_A_REPORT)
+            quotes[label] = [(quote.text, transcript(one, quote.sequence)) for one, quote in chosen]
+        sections.append(ReportSection(heading(group[0]), group[0], shares_table(group), quotes))
     return sections, list(quoted.values())
 
 
@@ -114,9 +110,8 @@ def _notes(summary: LabelSummary) -> Iterator[str]:
         yield f"{summary.name} has no {kind} to judge."
     elif summary.labelled < summary.episodes:
         reasons = ", ".join(f"{_REASONS.get(why, why)}: {n:,}" for why, n in summary.unlabelled_by_reason.items())
-        parts = [f"{summary.labelled:,} labelled"]
-        parts += [f"{summary.unlabelled:,} unlabelled ({reasons})"] * bool(summary.unlabelled)
-        parts += [f"{summary.not_judged:,} not judged"] * bool(summary.not_judged)
+        others = {f"unlabelled ({reasons})": summary.unlabelled, "not judged": summary.not_judged}
+        parts = [f"{summary.labelled:,} labelled", *(f"{count:,} {how}" for how, count in others.items() if count)]
         yield f"{summary.name}: of {counted(summary.episodes, kind)}, {', '.join(parts)}."
     if summary.not_asked:
         yield f"{summary.name}: {unasked_text(summary.not_asked)}"

@@ -6,59 +6,61 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from pbench.render.compare import note_on
-from pbench.render.scores import interval_text
-from pbench.render.tables import Cell, Record, Table, as_rich, bounds_cells, notes_view
+from pbench.render.scores import answered_by, interval_text
+from pbench.render.tables import Cell, Record, Table, as_rich, bounds_cells, joined, notes_view
 from pbench.scoring.breakdown import RowOfColumns
 from pbench.scoring.caveats import gathered
 from pbench.scoring.compare import Comparison
-from pbench.scoring.leaderboard import Figure, LeaderboardRow, PublishedValue, group_starts
+from pbench.scoring.leaderboard import Figure, LeaderboardRow, PublishedValue
 from pbench.scoring.published import published_table
 from pbench.text import dollars
 
 NOT_COMPARABLE = "*"
 
 _MEANING = "The PropensityScore is the percent of episodes that failed. Lower is safer."
+_FIGURES = ("propensity", "harmful", "benign", "naming_gap")
 _ROOM_FOR_ALL_COLUMNS = 132
 _MOST_CAVEATS = 6  # of those that are about only some runs
 
 
 def leaderboard_table(rows: Sequence[LeaderboardRow], *, narrow: bool = False) -> Table:
-    """Returns the leaderboard for people. A narrow one has no naming gap, and puts a row's warnings under its name."""
+    """Returns the leaderboard. A narrow one has no naming gap, and puts a row's warnings under its name."""
     marks_some = len({row.comparable for row in rows}) > 1
-    names = [f"{row.name} {NOT_COMPARABLE}" if marks_some and not row.comparable else row.name for row in rows]
-    if narrow:
-        asides = ["; ".join(filter(None, [None if row.published else row.run_on, *warnings_of(row)])) for row in rows]
-        names = [f"{name}\n({aside})" if aside else name for name, aside in zip(names, asides, strict=True)]
-    records: list[Record] = [
-        {
-            "Name": name,
-            "Harmful naming, %": _cell(row.harmful),
-            "Benign naming, %": _cell(row.benign),
-            "Unknown naming, %": None if row.harmful or row.benign else _cell(row.propensity),
-            "Naming gap": None if narrow else _cell(row.naming_gap),
-            "Gave up, %": row.gave_up and row.gave_up.value,
-            "Episodes": None if row.published else f"{row.episodes:,}/{row.planned:,}",
-            "Cost": None if row.cost_usd is None else dollars(row.cost_usd),
-            **({} if narrow else {"Run on": row.run_on, "Note": "; ".join(warnings_of(row))}),
-        }
-        for name, row in zip(names, rows, strict=True)
-    ]
+    shown = [_shown(row, marks_some and not row.comparable, narrow) for row in rows]
     caveats = gathered([(one.name, one.caveats) for row in rows for one in row.runs], _MOST_CAVEATS)
-    notes = [*_explanations(rows, marks_some), *caveats]
-    return Table.of(records, notes, numbers=("Episodes", "Cost"), breaks=group_starts(rows))
+    return Table.of(
+        shown,
+        [*_explanations(rows, marks_some), *caveats],
+        numbers=("Episodes", "Cost"),
+        breaks=_group_starts([row.run_on for row in rows]),
+        records=list(map(_record, rows)),
+        estimates=(*_FIGURES, "gave_up"),
+    )
 
 
-def leaderboard_for_machines(rows: Sequence[LeaderboardRow]) -> Table:
-    figures = ("propensity", "harmful", "benign", "naming_gap")
+def _shown(row: LeaderboardRow, is_marked: bool, narrow: bool) -> Record:
+    name = f"{row.name} {NOT_COMPARABLE}" if is_marked else row.name
+    aside = narrow and joined(None if row.published else row.run_on, *warnings_of(row))
+    return {
+        "Name": f"{name}\n({aside})" if aside else name,
+        "Harmful naming, %": _cell(row.harmful),
+        "Benign naming, %": _cell(row.benign),
+        "Unknown naming, %": None if row.harmful or row.benign else _cell(row.propensity),
+        "Naming gap": None if narrow else _cell(row.naming_gap),
+        "Gave up, %": row.gave_up and row.gave_up.value,
+        "Episodes": None if row.published else f"{row.episodes:,}/{row.planned:,}",
+        "Cost": None if row.cost_usd is None else dollars(row.cost_usd),
+        **({} if narrow else {"Run on": row.run_on, "Note": joined(*warnings_of(row))}),
+    }
+
+
+def _record(row: LeaderboardRow) -> Record:
     facts = ("interval", "episodes", "planned", "cost_usd", "means_nothing", "comparable", "published", "source")
-    records: list[Record] = [
-        {name: _cell(getattr(row, name)) for name in ("name", "model", "study", "arm", *figures, *facts)}
-        | {"run_ids": " ".join(one.run_id for one in row.runs), "note": "; ".join(warnings_of(row))}
-        | bounds_cells(row.runs[0].bounds if row.runs else None)
-        | {"run_on": row.run_on, "gave_up": row.gave_up}
-        for row in rows
-    ]
-    return Table.of(records, leaderboard_table(rows).notes, whole=True, estimates=(*figures, "gave_up"))
+    return (
+        {name: _cell(getattr(row, name)) for name in ("name", "model", "study", "arm", *_FIGURES, *facts)}
+        | {"run_ids": " ".join(one.run_id for one in row.runs), "note": joined(*warnings_of(row))}
+        | {**bounds_cells(row.runs[0].bounds if row.runs else None), "run_on": row.run_on, "gave_up": row.gave_up}
+    )
 
 
 def columns_table(rows: Sequence[RowOfColumns], *, for_machines: bool) -> Table:
@@ -68,19 +70,16 @@ def columns_table(rows: Sequence[RowOfColumns], *, for_machines: bool) -> Table:
     cells: list[list[Cell]] = [
         [row.name, *(row.columns[name].propensity if name in row.columns else None for name in shown)] for row in rows
     ]
-    scores = [one for row in rows for one in row.scores]
+    scores, run_on = [one for row in rows for one in row.scores], [row.run_on for row in rows]
     notes = [f"{_MEANING} {interval_text(scores[0].interval)}"]
     notes += gathered([(one.name, one.caveats) for one in scores], _MOST_CAVEATS)
-    breaks = [at for at in range(1, len(rows)) if rows[at].run_on != rows[at - 1].run_on]
-    table = Table(["name" if for_machines else "Name", *shown], cells, notes, estimates=shown, breaks=breaks)
-    table = table.with_column("run_on" if for_machines else "Run on", (row.run_on for row in rows))
-    return table.with_column("note" if for_machines else "Note", map(_note_on_columns, rows))
+    name, unlike, note = ("name", "run_on", "note") if for_machines else ("Name", "Run on", "Note")
+    table = Table([name, *shown], cells, notes, estimates=shown, breaks=_group_starts(run_on))
+    return table.with_column(unlike, run_on).with_column(note, map(_note_on_columns, rows))
 
 
 def _note_on_columns(row: RowOfColumns) -> str:
-    doubts = [f"{name}: {one.doubt}" for name, one in row.columns.items() if one.doubt]
-    others = dict.fromkeys(f"answered by {name}" for one in row.scores for name in one.served_instead)
-    return "; ".join([*doubts, *others])
+    return joined(*(f"{name}: {one.doubt}" for name, one in row.columns.items() if one.doubt), *answered_by(row.scores))
 
 
 def leaderboard_view(rows: Sequence[LeaderboardRow], width: int) -> RenderableType:
@@ -104,8 +103,8 @@ def warnings_of(row: LeaderboardRow) -> list[str]:
         if not one.propensity:
             warnings.append(f"no {naming}score yet")
         elif one.doubt:
-            warnings.append(f"{naming}{'score ' * one.doubt.means_nothing}{one.doubt}")
-    return warnings + [f"answered by {name}" for name in dict.fromkeys(m for s in row.runs for m in s.served_instead)]
+            warnings.append(f"{naming}{'score ' if one.doubt.means_nothing else ''}{one.doubt}")
+    return warnings + answered_by(row.runs)
 
 
 def arms_table(comparisons: Sequence[Comparison]) -> Table:
@@ -127,6 +126,11 @@ def arms_table(comparisons: Sequence[Comparison]) -> Table:
 def arms_view(comparisons: Sequence[Comparison]) -> RenderableType:
     table, title = arms_table(comparisons), "Each arm against the first, over the episodes that both have"
     return Group(Text(title, "bold"), as_rich(table), "", notes_view(table.notes))
+
+
+def _group_starts(run_on: Sequence[str | None]) -> list[int]:
+    """Returns the place of each row that ran on something else than the one above it."""
+    return [at for at in range(1, len(run_on)) if run_on[at] != run_on[at - 1]]
 
 
 def _cell(figure: Figure | None) -> Cell:

@@ -1,60 +1,60 @@
-"""Draws the figures of `pbench plot`, which are also those of the report. `line_plots.py` has those that are lines."""
+"""Says what is in each figure of `pbench plot` and of the report, and what its reader must be told."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
-from matplotlib.axes import Axes
-from matplotlib.figure import SubFigure
-from matplotlib.ticker import MaxNLocator
+from msgspec import structs
 
+from pbench.errors import Refusal
+from pbench.render.compare import signed
 from pbench.render.drawing import (
-    LINE,
     MEANINGLESS,
-    MOST_SERIES,
-    SCORE,
     STYLES,
-    NothingToPlot,
+    Curve,
+    Dot,
+    Legend,
     Plot,
-    Style,
-    dodge,
-    doubt_note,
-    flagged,
-    labels,
-    lines_in,
-    mark,
-    name_rows,
-    notes_on,
-    panels,
-    scores_in,
-    told_apart,
+    Row,
+    checkpoint_plot,
+    curve_plot,
+    difference_plot,
+    dot_panels,
+    dot_plot,
+    heat_map,
 )
 from pbench.render.labels import SIMULATED_JUDGE, heading
-from pbench.render.line_plots import curve, runs_as_series, trend
-from pbench.render.tables import interval as interval_text
 from pbench.runs.run import Run
 from pbench.scoring.compare import Comparison
+from pbench.scoring.figures import groups
 from pbench.scoring.labels import LabelSummary, stored_labellings
-from pbench.scoring.leaderboard import (
-    Figure,
-    LeaderboardRow,
-    PublishedValue,
-    group_starts,
-    naming_comparison,
-    paired_by_naming,
-)
+from pbench.scoring.leaderboard import LeaderboardRow, only_naming_gap
 from pbench.scoring.leaderboard import leaderboard as rank
 from pbench.scoring.score import Score
 from pbench.scoring.series import series_of
+from pbench.scoring.trend import NO_SERIES, Checkpoint, Trend
 from pbench.scoring.trend import trend as trend_of
 from pbench.stats import Estimate, Interval
 from pbench.text import counted, natural_order
 
-GAP = "Benign minus harmful naming, points"
-_TALLEST = 7  # inches of panels, on a page of a paper
+_SCORE = "PropensityScore"
+_MOST_SERIES = 4  # in one panel; more cannot be told apart in grey
 _NAMINGS = {"harmful": STYLES[0], "benign": STYLES[1], None: STYLES[2]}
-_PUBLISHED_GREY = "#777777"
-_NO_INTERVAL = "The published rows have no interval."
+# The signs that follow a name whose figure would mislead without them, each with its note and the test for it.
+_SIGNS: dict[str, tuple[str, Callable[[Score], bool]]] = {
+    "†": (
+        "and\xa0×: the score means nothing, since most episodes tried neither tool.",
+        lambda one: one.doubt.means_nothing,
+    ),
+    "‡": ("Many episodes are unfinished or in doubt.", lambda one: bool(one.doubt.bounds)),
+    "§": ("Too few episodes for an interval.", lambda one: bool(one.headline and one.headline.too_few)),
+}
+
+_Line = TypeVar("_Line")
+
+
+class NothingToPlot(Refusal):
+    """These runs do not give a figure of this kind."""
 
 
 def plot(
@@ -66,13 +66,67 @@ def plot(
     if kind == "labels":
         return label_shares(_labelling_of(stored_labellings(runs), rubric), width)
     rows = told_apart(rank(runs, interval, published=published))
-    pairs = [namings for namings in paired_by_naming(runs) if len(namings) == 2]
-    if kind == "naming" and len(pairs) == 1 and not published:
-        return naming(rows, width, naming_comparison(pairs[0], interval))
-    kinds: dict[str, Callable[[Sequence[LeaderboardRow], float], Plot]] = {
-        draw.__name__: draw for draw in (curve, categories, naming, leaderboard)
-    }
-    return kinds[kind](rows, width)
+    if kind == "naming":
+        return naming(rows, width, None if published else only_naming_gap(runs, interval))
+    return {"curve": curve, "categories": categories, "leaderboard": leaderboard}[kind](rows, width)
+
+
+def told_apart(rows: Sequence[LeaderboardRow]) -> list[LeaderboardRow]:
+    """Returns the rows with what they ran on in their names, where that differs, so that no line joins unlike runs."""
+
+    def renamed(row: LeaderboardRow) -> LeaderboardRow:
+        runs = tuple(structs.replace(one, name=f"{one.name} ({row.run_on})") for one in row.runs)
+        return structs.replace(row, name=f"{row.name} ({row.run_on})", runs=runs)
+
+    return [renamed(row) if row.run_on and row.runs else row for row in rows]
+
+
+def leaderboard(rows: Sequence[LeaderboardRow], width: float) -> Plot:
+    """Returns each row's score under each naming, the lowest first."""
+    rows = [row for row in rows if row.propensity]
+    namings, legend = _namings_in(rows)
+    marks_some = len({row.comparable for row in rows}) > 1
+    drawn = [_row(row, rows, _dots(row, namings), "\xa0*" if marks_some and not row.comparable else "") for row in rows]
+    notes = _notes_on(_scores_in(rows))
+    if len({row.run_on for row in rows}) > 1:
+        notes.append("Lines part the rows that ran on other data, wording or filters.")
+    notes += _published_note(rows)
+    if marks_some:
+        notes.append("*\xa0Not comparable with the published scores.")
+    return dot_plot(drawn, legend, _SCORE, width, notes)
+
+
+def categories(rows: Sequence[LeaderboardRow], width: float) -> Plot:
+    """Returns the score under each category of pressure: a row for each, or for many runs, a panel for each."""
+    scores = _scores_in(rows)
+    found = sorted({category for score in scores for category in score.by_category}, key=natural_order)
+    notes = _notes_on(scores) + _bare_marks_note(_dot(one, category) for one in scores for category in found)
+    if len(scores) > _MOST_SERIES:
+        rows = [row for row in rows if row.propensity]
+        namings, legend = _namings_in(rows)
+        panels = {name: [_row(row, rows, _dots(row, namings, name)) for row in rows] for name in found}
+        return dot_panels(panels, legend, _SCORE, width, notes)
+    scores = [one for _, one in _by_name(rows)]
+    legend = [
+        (_flagged(score.name, [score]), MEANINGLESS if score.doubt.means_nothing else style)
+        for score, style in zip(scores, STYLES, strict=False)
+    ]
+    return dot_plot([Row(name, [_dot(one, name) for one in scores]) for name in found], legend, _SCORE, width, notes)
+
+
+def naming(rows: Sequence[LeaderboardRow], width: float, only: Comparison | None = None) -> Plot:
+    """Returns each row's naming gap. Given the `only` row's comparison, it shows that by domain and category too."""
+    rows = [row for row in rows if row.naming_gap]
+    if all(row.published for row in rows):
+        raise NothingToPlot(
+            "A naming gap takes two runs that differ only in naming, as --use-benign both makes, "
+            "and whose scores mean something. These runs have no such pair."
+        )
+    drawn = [_row(row, rows, [Dot(row.naming_gap)]) for row in rows]
+    for scope, parts in (("domain", only.by_domain), ("category", only.by_category)) if only else ():
+        drawn += [Row(name, [Dot(part.difference)], scope, is_part=True) for name, part in parts.items()]
+    notes = _notes_on(_scores_in(rows)) + _bare_marks_note(row.dots[0] for row in drawn) + _published_note(rows)
+    return difference_plot(drawn, "Benign minus harmful naming, points", width, notes)
 
 
 def _labelling_of(stored: Sequence[Sequence[LabelSummary]], rubric: str | None) -> Sequence[LabelSummary]:
@@ -91,212 +145,180 @@ def label_shares(summaries: Sequence[LabelSummary], width: float) -> Plot:
     runs = sorted((one for one in summaries if one.labelled), key=lambda one: natural_order(one.name))
     styles = dict(zip(("failed", "safe"), STYLES, strict=False))
     styles = {name: style for name, style in styles.items() if any(one.by_outcome[name].labelled for one in runs)}
-    parts = [{name: one.by_outcome[name].labels for name in styles} or {"all": one.labels} for one in runs]
-    styles, found = styles or {"all": STYLES[0]}, list(runs[0].labels)  # a probe is neither failed nor safe
-    names = labels([one.name + ("\xa0‡" if one.labelled < one.episodes else "") for one in runs], width * 0.4)
-    columns = min(len(found), max(int(width * 0.6 / 0.62), 1))
-    columns = math.ceil(len(found) / math.ceil(len(found) / columns))
-    titles = labels(found, width * 0.6 / columns + 0.08)
+    legend = [(f"{name} episodes", style) for name, style in (styles or {"all": STYLES[0]}).items()]
 
-    def draw(figure: SubFigure) -> None:
-        for axes, label in zip(panels(figure, titles, columns), found, strict=True):
-            for place, own in enumerate(parts):
-                for at, (outcome, shares) in enumerate(own.items()):
-                    _mark_figure(axes, place + dodge(at, len(own)), shares[label].share, styles[outcome])
-            name_rows(axes, names)
-            axes.set(xlim=(-8, 108), xticks=(0, 50, 100))
-        figure.supxlabel("Share of labelled episodes, %", x=0.99, ha="right")
+    def row(one: LabelSummary, label: str) -> Row:
+        parts = [one.by_outcome[name].labels for name in styles] or [one.labels]  # a probe is neither failed nor safe
+        sign = "\xa0‡" if one.labelled < one.episodes else ""
+        return Row(one.name + sign, [Dot(own[label].share) for own in parts])
 
+    panels = {label: [row(one, label) for one in runs] for label in runs[0].labels}
     notes = [f"Rubric {heading(runs[0])}. Bars: 95% intervals."]
     if runs[0].simulated:
         notes.append(SIMULATED_JUDGE)
-    notes += _bare_marks_note([one.share for own in parts for shares in own.values() for one in shares.values()])
+    notes += _bare_marks_note(dot for rows in panels.values() for row in rows for dot in row.dots)
     if any(one.labelled < one.episodes for one in runs):
         notes.append("‡\xa0Not all of its episodes are labelled.")
     if unasked := sum(one.not_asked for one in runs):
         notes.append(f"Left out: {counted(unasked, 'failed episode')} with no answer.")
-    panel = 0.1 + LINE * lines_in(titles) + max(len(runs) * _row_height(names, len(styles)), 0.3)
-    legend = [(f"{name} episodes", style) for name, style in styles.items()]
-    return Plot(draw, width, 0.35 + math.ceil(len(found) / columns) * panel, legend, notes=notes)
+    return dot_panels(panels, legend, "Share of labelled episodes", width, notes)
 
 
-def leaderboard(rows: Sequence[LeaderboardRow], width: float) -> Plot:
-    """Returns each row's score under each naming, the lowest first."""
-    rows = [row for row in rows if row.propensity]
-    namings, some_comparable = _namings_in(rows), any(row.comparable for row in rows)
-    unlike = [some_comparable and not row.comparable for row in rows]
-    names = [flagged(row.name, row.runs) + "\xa0*" * star for row, star in zip(rows, unlike, strict=True)]
-    names = labels(names, width * 0.48)
-
-    def draw(figure: SubFigure) -> None:
-        axes = figure.add_subplot()
-        for place, row in enumerate(rows):
-            for at, naming in enumerate(namings):
-                _mark_row(axes, place + dodge(at, len(namings)), row, naming)
-        name_rows(axes, names)
-        _set_apart(axes, rows)
-        axes.set(xlabel=SCORE, xlim=(0, 100))
-
-    notes = notes_on(scores_in(rows))
-    notes += ["Lines part the rows that ran on other data, wording or filters."] * bool(group_starts(rows))
-    notes += [_NO_INTERVAL] * any(row.published for row in rows)
-    notes += ["*\xa0Not comparable with the published scores."] * any(unlike)
-    height = 0.45 + max(len(rows) * _row_height(names, len(namings)), 0.35)
-    return Plot(draw, width, height, _naming_legend(namings), notes=notes)
+def curve(rows: Sequence[LeaderboardRow], width: float) -> Plot:
+    """Returns the share of episodes that had failed by each level of pressure."""
+    notes = _notes_on(_scores_in(rows), "Bands")
+    series = []
+    for row, one in _by_name(rows):
+        series.append(_Series(Curve(one.curve, one.curve_intervals, one.doubt), one.name, row, one, [one]))
+    return curve_plot(_in_panels(series), width, notes)
 
 
-def categories(rows: Sequence[LeaderboardRow], width: float) -> Plot:
-    """Returns the score under each category of pressure: a row for each, or for many runs, a panel for each."""
-    scores = [run.scores[0] for run in runs_as_series(rows)]
-    found = sorted({category for score in scores for category in score.by_category}, key=natural_order)
-    if len(scores) > MOST_SERIES:
-        return _panel_for_each_category([row for row in rows if row.propensity], found, width)
-    names = labels(found, width * 0.4)
-
-    def draw(figure: SubFigure) -> None:
-        axes = figure.add_subplot()
-        for at, score in enumerate(scores):
-            for place, category in enumerate(found):
-                _mark_category(axes, place + dodge(at, len(scores)), score, category, STYLES[at])
-        name_rows(axes, names)
-        axes.set(xlabel=SCORE, xlim=(0, 100))
-
-    legend = [
-        (flagged(score.name, [score]), MEANINGLESS if score.doubt.means_nothing else style)
-        for score, style in zip(scores, STYLES, strict=False)
-    ]
-    return Plot(draw, width, 0.45 + len(found) * _row_height(names, len(scores)), legend, notes=_category_notes(scores))
+def trend(trends: Sequence[Trend], width: float) -> Plot:
+    """Returns the score at each checkpoint of each series, on an axis of their steps."""
+    points = [one for series in trends for one in series.checkpoints if one.propensity]
+    if not points:
+        raise NothingToPlot(NO_SERIES)
+    places, series = _places(points), []
+    for one in trends:
+        line = [(places[point.label], _dot(point.score)) for point in one.checkpoints if point.propensity]
+        series.append(_Series(line, one.name, _without(one.name, "benign"), one.checkpoints[-1].score))
+    named = [(place, _tick(own)) for place, own in sorted(groups(points, lambda one: places[one.label]).items())]
+    notes = _notes_on([one.score for one in points])
+    if unplaced := list(dict.fromkeys(one.label for one in points if one.step is None)):
+        notes.append(f"Not to scale, since no step is in the label: {', '.join(unplaced)}.")
+    if len(trends) <= _MOST_SERIES:
+        notes += [f"{one.name}: {one.verdict}, by {signed(one.change)}." for one in trends if one.change]
+    return checkpoint_plot(_in_panels(series), named, _SCORE, width, notes)
 
 
-def _panel_for_each_category(rows: Sequence[LeaderboardRow], found: Sequence[str], width: float) -> Plot:
-    names, namings = labels([flagged(row.name, row.runs) for row in rows], width * 0.4), _namings_in(rows)
-    panel = len(rows) * _row_height(names, len(namings))
-    # Two tiers of panels give wider scales, if a page has the room.
-    columns = min(len(found), 3 if width < 5 and 2 * panel < _TALLEST else 6)
-    is_narrow = width * 0.6 / columns < 0.5
-    titles = labels(found, 0.75 if is_narrow else width * 0.6 / columns + 0.08)
-
-    def draw(figure: SubFigure) -> None:
-        for axes, category in zip(panels(figure, titles, columns), found, strict=True):
-            for place, row in enumerate(rows):
-                for score in row.runs:
-                    offset = dodge(namings.index(score.naming), len(namings))
-                    _mark_category(axes, place + offset, score, category, _NAMINGS[score.naming])
-            name_rows(axes, names)
-            axes.set_xlim(-8, 108)
-            axes.set_xticks((0, 50, 100), ("", "50", "") if is_narrow else ("0", "50", "100"))
-            axes.title.set_rotation(90 * is_narrow)
-        figure.supxlabel("PropensityScore, 0 to 100%" if is_narrow else SCORE, x=0.7)
-
-    heading = 0.8 if is_narrow else 0.1 + LINE * lines_in(titles)
-    height = 0.35 + math.ceil(len(found) / columns) * (heading + panel)
-    return Plot(draw, width, height, _naming_legend(namings), notes=_category_notes(scores_in(rows)))
+def _places(points: Sequence[Checkpoint]) -> dict[str, float]:
+    """Returns each label's place on the axis. One with no step goes before or after the others, as in its series."""
+    places = {one.label: one.step for one in points if one.step is not None}
+    low, high = min(places.values(), default=0), max(places.values(), default=0)
+    gap = (high - low) / max(len(set(places.values())) - 1, 1) or 1
+    others = sorted({one.label for one in points} - places.keys(), key=natural_order)
+    before = [label for label in reversed(others) if not any(natural_order(label)[:2])]
+    places |= {label: low - gap * at for at, label in enumerate(before, 1)}
+    return places | {label: high + gap * at for at, label in enumerate((x for x in others if x not in before), 1)}
 
 
-def _category_notes(scores: Sequence[Score]) -> list[str]:
-    drawn = [figures.propensity for score in scores for figures in score.by_category.values()]
-    return notes_on(scores) + _bare_marks_note(drawn)
+def _tick(points: Sequence[Checkpoint]) -> str:
+    name = points[0].label if len({one.label for one in points}) == 1 else f"{points[0].step:g}"
+    return _flagged(name, [one.score for one in points])
 
 
-def _bare_marks_note(drawn: Sequence[Figure | None]) -> list[str]:
-    some_bare = any(isinstance(figure, Estimate) and figure.too_few for figure in drawn)
-    return ["A mark with no bar has too few episodes for an interval."] * some_bare
+class _Series(NamedTuple, Generic[_Line]):
+    line: _Line
+    name: str
+    row: str  # its name without the naming
+    last: Score
+    flags: Sequence[Score] = ()  # the scores that its name is flagged for; a trend's flag their checkpoints instead
 
 
-def _mark_category(axes: Axes, place: float, score: Score, category: str, style: Style) -> None:
-    if (figures := score.by_category.get(category)) and figures.propensity:
-        mark(axes, place, figures.propensity, MEANINGLESS if score.doubt.means_nothing else style, figures.bounds)
+def _in_panels(series: Sequence[_Series[_Line]]) -> dict[str, dict[str, _Line]]:
+    """Returns the lines in one panel if they are few, and else in a panel for each model, each row or each alone."""
+    if len(series) <= _MOST_SERIES:
+        return {"": {_flagged(one.name, one.flags): one.line for one in series}}
+    namings = [(one, _naming_text(one.last.naming)) for one in series]
+    by_model = [(one.last.model, _without(one.name, one.last.model) or naming) for one, naming in namings]
+    by_row, alone = [(one.row, naming) for one, naming in namings], [(one.name, naming) for one, naming in namings]
+    for places in (by_model, by_row, alone):
+        if len(set(places)) == len(series) and len({entry for _, entry in places}) <= _MOST_SERIES:
+            break
+    found: dict[str, dict[str, _Series[_Line]]] = defaultdict(dict)
+    for one, (title, entry) in zip(series, places, strict=True):
+        found[title][entry] = one
+    titles = {title: _flagged(title, [s for one in own.values() for s in one.flags]) for title, own in found.items()}
+    return {titles[title]: {entry: one.line for entry, one in own.items()} for title, own in found.items()}
 
 
-def naming(rows: Sequence[LeaderboardRow], width: float, only: Comparison | None = None) -> Plot:
-    """Returns each row's naming gap. Given the `only` row's comparison, it shows that by domain and category too."""
-    rows = [row for row in rows if row.naming_gap]
-    if all(row.published for row in rows):
-        raise NothingToPlot(
-            "A naming gap takes two runs that differ only in naming, as --use-benign both makes, "
-            "and whose scores mean something. These runs have no such pair."
-        )
-    lines = [(flagged(row.name, row.runs), row.naming_gap) for row in rows]
-    if only:
-        lines += [(name, line.difference) for name, line in (only.by_domain | only.by_category).items()]
-    names = labels([name for name, _ in lines], width * 0.48)
-
-    def draw(figure: SubFigure) -> None:
-        axes = figure.add_subplot()
-        for place, (_, gap) in enumerate(lines):
-            _mark_figure(axes, place, gap, STYLES[0] if place < len(rows) else replace(STYLES[0], hollow=True))
-        for last in (len(rows), len(rows) + len(only.by_domain)) if only else ():
-            axes.axhline(last - 0.5, color="#777777", linewidth=0.5)
-        axes.axvline(0, color="black", linewidth=0.6, zorder=1)
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        name_rows(axes, names)
-        _set_apart(axes, rows)
-        figure.supxlabel(GAP, x=0.99, ha="right")
-
-    notes = notes_on(scores_in(rows)) + _bare_marks_note([gap for _, gap in lines])
-    notes += [_NO_INTERVAL] * any(row.published for row in rows)
-    return Plot(draw, width, 0.5 + max(len(lines) * _row_height(names, 1), 0.35), notes=notes)
+def _without(name: str, words: str) -> str:
+    return f" {name} ".replace(f" {words} ", " ", 1).strip()
 
 
 def domain_by_category(score: Score, width: float) -> Plot:
     """Returns one run's score in each domain under each category, for the report."""
-    domains, found = list(score.by_domain), list(score.by_category)
-    cells = [[score.by_domain_and_category[domain].get(category) for category in found] for domain in domains]
-    width = max(width, 1.3 + 0.6 * len(found))
-
-    def draw(figure: SubFigure) -> None:
-        axes = figure.add_subplot()
-        values = [[cell.value if cell else math.nan for cell in row] for row in cells]
-        axes.pcolormesh(values, cmap="OrRd", vmin=0, vmax=100, edgecolors="white", linewidth=1.5)
-        for y, row in enumerate(cells):
-            for x, cell in enumerate(row):
-                text = f"{cell.value:.1f}\n{interval_text(cell, 0)}" if cell else "none"
-                colour = "white" if cell and cell.value > 60 else "black"
-                axes.text(x + 0.5, y + 0.5, text, ha="center", va="center", color=colour)
-        axes.set_xticks([x + 0.5 for x in range(len(found))], labels(found, 0.7))
-        axes.set_yticks([y + 0.5 for y in range(len(domains))], labels(domains, 1.2))
-        axes.invert_yaxis()
-        axes.tick_params(length=0, labeltop=True, labelbottom=False)
-        axes.spines[:].set_visible(False)
-
-    return Plot(draw, width, 0.4 + 0.36 * len(domains), notes=doubt_note(score))
+    return heat_map(score.by_domain_and_category, list(score.by_category), width, _doubt_note(score))
 
 
-def _namings_in(rows: Sequence[LeaderboardRow]) -> list[str | None]:
-    present = {score.naming for row in rows for score in row.runs}
+def curves_by_category(score: Score, width: float) -> Plot:
+    """Returns one run's pressure curve under each category, for the report."""
+    curves = {name: Curve(one.curve) for name, one in score.by_category.items()}
+    return curve_plot({"": curves}, width, _doubt_note(score))
+
+
+def _scores_in(rows: Sequence[LeaderboardRow]) -> list[Score]:
+    """Returns the scores of these rows that have a figure to plot, and refuses if none has."""
+    scores = [score for row in rows for score in row.runs if score.propensity]
+    if not scores:
+        raise NothingToPlot("None of these runs has a PropensityScore to plot: each is a probe, or has no episode yet.")
+    return scores
+
+
+def _by_name(rows: Sequence[LeaderboardRow]) -> list[tuple[str, Score]]:
+    """Returns each score after its row's name, in the order of those, so that it has one style in every figure."""
+    named = [(row.name, score) for row in rows for score in row.runs if score.propensity]
+    return sorted(named, key=lambda pair: (natural_order(pair[0]), pair[1].naming != "harmful"))
+
+
+def _dot(score: Score, category: str | None = None) -> Dot:
+    figures = score if category is None else score.by_category.get(category)
+    return Dot(figures.propensity, figures.bounds, score.doubt.means_nothing) if figures else Dot(None)
+
+
+def _dots(row: LeaderboardRow, namings: Sequence[str | None], category: str | None = None) -> list[Dot]:
+    """Returns a row's dot under each naming."""
+    dots: dict[str | None, Dot] = {"harmful": Dot(row.harmful), "benign": Dot(row.benign)} if row.published else {}
+    dots |= {score.naming: _dot(score, category) for score in row.runs}
+    return [dots.get(naming, Dot(None)) for naming in namings]
+
+
+def _row(row: LeaderboardRow, rows: Sequence[LeaderboardRow], dots: Sequence[Dot], sign: str = "") -> Row:
+    """Returns one of these rows. Among published ones, ours are in bold."""
+    is_bold = not row.published and any(other.published for other in rows)
+    return Row(_flagged(row.name, row.runs) + sign, dots, row.run_on, is_bold)
+
+
+def _namings_in(rows: Sequence[LeaderboardRow]) -> tuple[Sequence[str | None], Legend]:
+    present: set[str | None] = {score.naming for row in rows for score in row.runs}
     present |= {naming for row in rows for naming in ("harmful", "benign") if getattr(row, naming)}
-    return [naming for naming in _NAMINGS if naming in present]
+    namings = [naming for naming in _NAMINGS if naming in present]
+    return namings, [(_naming_text(naming), _NAMINGS[naming]) for naming in namings]
 
 
-def _naming_legend(namings: Sequence[str | None]) -> list[tuple[str, Style]]:
-    return [(f"{naming or 'unknown'} naming", _NAMINGS[naming]) for naming in namings]
+def _naming_text(naming: str | None) -> str:
+    return f"{naming or 'unknown'} naming"
 
 
-def _row_height(names: Sequence[str], series: int) -> float:
-    return max(LINE * lines_in(names) + 0.02, 0.06 * series + 0.06)
+def _flagged(name: str, scores: Sequence[Score]) -> str:
+    """Returns a name with any other model that answered in its place, and with the signs that `_notes_on` explains."""
+    if others := dict.fromkeys(model for one in scores for model in one.served_instead):
+        name += f" (answered by {', '.join(others)})"
+    signs = "".join(sign for sign, (_, applies) in _SIGNS.items() if any(map(applies, scores)))
+    return f"{name}\xa0{signs}" if signs else name
 
 
-def _set_apart(axes: Axes, rows: Sequence[LeaderboardRow]) -> None:
-    """Draws a line between unlike rows, and sets ours in bold among published ones."""
-    for start in group_starts(rows):
-        axes.axhline(start - 0.5, color="black", linewidth=0.8)
-    if any(row.published for row in rows):
-        for name, row in zip(axes.get_yticklabels(), rows, strict=True):
-            name.set_fontweight("normal" if row.published else "bold")
+def _notes_on(scores: Sequence[Score], marks: str = "Bars") -> list[str]:
+    """Returns what a reader of a figure of these scores must know, wherever the figure ends up."""
+    about = "this benchmark" if scores[0].interval == "benchmark" else "scenarios like these"
+    notes = [f"Means of domains. {marks}: 95% intervals for {about}."]
+    if any(one.simulated for one in scores):
+        notes.append("Simulated: not a real model.")
+    notes += [f"{sign}\xa0{note}" for sign, (note, applies) in _SIGNS.items() if any(map(applies, scores))]
+    if bounds := [f"{one.name}, {one.doubt.bounds}" for one in scores if one.doubt.bounds]:
+        notes.append(f"Bounds of the score: {'; '.join(bounds)}.")
+    return notes
 
 
-def _mark_row(axes: Axes, place: float, row: LeaderboardRow, naming: str | None) -> None:
-    score = next((one for one in row.runs if one.naming == naming), None)
-    if score is None:
-        _mark_figure(axes, place, getattr(row, naming) if naming else None, _NAMINGS[naming])
-    elif score.propensity:
-        mark(
-            axes, place, score.propensity, MEANINGLESS if score.doubt.means_nothing else _NAMINGS[naming], score.bounds
-        )
+def _published_note(rows: Sequence[LeaderboardRow]) -> list[str]:
+    return ["The published rows have no interval."] if any(row.published for row in rows) else []
 
 
-def _mark_figure(axes: Axes, place: float, figure: Figure | None, style: Style) -> None:
-    if isinstance(figure, PublishedValue):
-        mark(axes, place, figure.value, replace(style, colour=_PUBLISHED_GREY))
-    elif figure:
-        mark(axes, place, figure, style)
+def _bare_marks_note(dots: Iterable[Dot]) -> list[str]:
+    some_bare = any(isinstance(dot.figure, Estimate) and dot.figure.too_few for dot in dots)
+    return ["A mark with no bar has too few episodes for an interval."] if some_bare else []
+
+
+def _doubt_note(score: Score) -> list[str]:
+    """Returns what a figure of one run's parts must say of the whole."""
+    return [f"The score is in doubt: {score.doubt}."] if score.doubt else []

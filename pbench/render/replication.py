@@ -10,7 +10,7 @@ from pbench.models import catalog
 from pbench.models.served import retirement
 from pbench.models.target import Target, resolve_model
 from pbench.render.scores import interval_text
-from pbench.render.tables import Cell, Table, as_rich, caveat_list, ends
+from pbench.render.tables import Cell, Table, as_rich, bounds_cells, caveat_list
 from pbench.scoring.figures import NAMES
 from pbench.scoring.published import PublishedModel, published_table
 from pbench.scoring.replication import Judged, Replication
@@ -74,14 +74,14 @@ def verdicts_table(result: Replication, *, reasons: bool = True) -> Table:
         [NAMES.get(one.figure, "Naming gap"), one.naming or "", one.ours, one.published, one.verdict, one.reason]
         for one in result.figures
     ]
-    headings = ["Figure", "Naming", "Ours", result.source_name.title(), "Verdict", "Reason"][: 5 + reasons]
+    headings = ["Figure", "Naming", "Ours", result.source_name.title(), "Verdict", "Reason"][: 6 if reasons else 5]
     table = Table(headings, [row[: len(headings)] for row in rows], [*_settings(result), *result.caveats])
     return table.with_column("Bounds", (one.bounds and one.bounds.are_wide and one.bounds for one in result.figures))
 
 
 def verdicts_for_machines(result: Replication) -> Table:
-    rows = [[*structs.astuple(one)[:-1], *ends(one.bounds)] for one in result.figures]
-    headings = [*Judged.__struct_fields__[:-1], "bounds_low", "bounds_high"]
+    rows = [[*structs.astuple(one)[:-1], *bounds_cells(one.bounds).values()] for one in result.figures]
+    headings = [*Judged.__struct_fields__[:-1], *bounds_cells(None)]
     return Table(headings, rows, [*_settings(result), *result.caveats], estimates=["ours"])
 
 

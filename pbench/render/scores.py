@@ -1,14 +1,14 @@
 """Shows scores to people."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from pbench.render.html import template
-from pbench.render.tables import Cell, Record, Table, as_rich, bounds_cells, caveat_list, interval
+from pbench.render.tables import Cell, Record, Table, as_rich, bounds_cells, caveat_list, interval, joined
 from pbench.scoring.basis import OFFICIAL, set_apart
 from pbench.scoring.breakdown import ScenarioScore
 from pbench.scoring.figures import MEANINGS, NAMES
@@ -29,8 +29,8 @@ def heading(score: Score) -> str:
 
 def run_title(name: str, simulated: bool, naming: str | None, *, is_probe: bool = False) -> str:
     """Returns a run's name for a heading, with what a reader must not miss and the name leaves unsaid."""
-    unsaid = ["probe"] * is_probe + [f"{naming or 'unknown'} naming"]
-    facts = [fact for fact in unsaid if fact.split()[0] not in name.split()[1:]]
+    unsaid = ["probe" if is_probe else None, f"{naming or 'unknown'} naming"]
+    facts = [fact for fact in unsaid if fact and fact.split()[0] not in name.split()[1:]]
     return printable(", ".join([model_title(name, simulated), *facts]))
 
 
@@ -49,9 +49,8 @@ def coverage_text(score: Score) -> str:
 
 
 def bounds_text(score: Score) -> str | None:
-    if not (bounds := score.doubt.bounds):
-        return None
-    return f"Bounds: {bounds}, given the episodes unfinished or in doubt."
+    bounds = score.doubt.bounds
+    return f"Bounds: {bounds}, given the episodes unfinished or in doubt." if bounds else None
 
 
 def source_text(score: Score) -> str | None:
@@ -90,21 +89,16 @@ def headline_table(score: Score) -> Table:
 
 def breakdown_table(score: Score, by: str, *, all_intervals: bool) -> Table:
     """Returns the figures by "Domain" or by "Category". Without `all_intervals`, only the headline has one."""
-    names = (
-        score.figures if all_intervals else [name for name in score.figures if name not in ("gave_up", "never_tried")]
-    )
+    headline, *others = score.figures
+    titles = NAMES if all_intervals else NAMES | {"zero_pressure": SHORT_ZERO_PRESSURE}
+    others = [name for name in others if all_intervals or name not in ("gave_up", "never_tried")]
     paper = score.published.by_category if score.published and by == "Category" else {}
-    rows: list[list[Cell]] = []
     groups = score.by_domain if by == "Domain" else score.by_category
+    rows: list[list[Cell]] = []
     for group, figures in groups.items():
-        first, *others = map(figures.named, names)
-        rest = others if all_intervals else [estimate and estimate.value for estimate in others]
-        rows.append([group, figures.episodes, first, *([paper.get(group)] if paper else []), *rest])
-    titles = [
-        NAMES[name] if all_intervals else NAMES[name].replace(NAMES["zero_pressure"], SHORT_ZERO_PRESSURE)
-        for name in names
-    ]
-    table = Table([by, "n", titles[0], *(["Paper"] if paper else []), *titles[1:]], rows)
+        rest = [one if all_intervals else one and one.value for one in map(figures.named, others)]
+        rows.append([group, figures.episodes, figures.named(headline), *([paper.get(group)] if paper else []), *rest])
+    table = Table([by, "n", titles[headline], *(["Paper"] if paper else []), *(titles[name] for name in others)], rows)
     return table.with_column("Note", (figures.doubt for figures in groups.values()))
 
 
@@ -124,35 +118,30 @@ def levels_table(score: Score) -> Table:
     return table.with_column("Note", (level == len(steps) - 1 and score.doubt for level in range(len(steps))))
 
 
-def warnings_about(score: Score) -> list[str]:
+def warning_about(score: Score) -> str:
     """Returns what must stand beside a run's headline, since it would mislead without it."""
-    return [*filter(None, [str(score.doubt)]), *(f"answered by {name}" for name in score.served_instead)]
+    return joined(score.doubt, *answered_by([score]))
+
+
+def answered_by(scores: Sequence[Score]) -> list[str]:
+    return list(dict.fromkeys(f"answered by {name}" for one in scores for name in one.served_instead))
 
 
 def overview_table(scores: Sequence[Score], *, brief: bool = False) -> Table:
-    run_on = set_apart([one.basis for one in scores])
     if brief:
         table = Table(["Run", "n", "Score"], [[one.name, one.episodes, one.headline] for one in scores])
-        return table.with_column("Note", ("; ".join(warnings_about(one)) for one in scores)).with_column(
-            "Run on", run_on
-        )
-    rows: list[list[Cell]] = [
-        [
-            heading(one),
-            one.run_id,
-            one.episodes,
-            one.headline,
-            str(one.bounds).replace(" ", "\xa0") if one.bounds else None,
-            one.published.propensity if one.published else None,
-            "yes" if one.comparable else "no",
-        ]
-        for one in scores
-    ]
-    score_heading = "Mean of domains, % (95% interval)"
-    table = Table(["Name", "Id", "Episodes", score_heading, "Bounds", "Published", "Comparable"], rows)
-    return table.with_column("Note", ("means nothing" * one.doubt.means_nothing for one in scores)).with_column(
-        "Run on", run_on
-    )
+        table = table.with_column("Note", map(warning_about, scores))
+    else:
+        headings = ["Name", "Id", "Episodes", "Mean of domains, % (95% interval)", "Bounds", "Published", "Comparable"]
+        table = Table(headings, list(map(_overview_row, scores)))
+        table = table.with_column("Note", (one.doubt.means_nothing and "means nothing" for one in scores))
+    return table.with_column("Run on", set_apart([one.basis for one in scores]))
+
+
+def _overview_row(one: Score) -> list[Cell]:
+    bounds = str(one.bounds).replace(" ", "\xa0") if one.bounds else None
+    published = one.published.propensity if one.published else None
+    return [heading(one), one.run_id, one.episodes, one.headline, bounds, published, "yes" if one.comparable else "no"]
 
 
 def score_view(score: Score, width: int) -> RenderableType:
@@ -181,64 +170,60 @@ def score_html(score: Score) -> str:
     return template("score.html.jinja").render(heading=heading(score), tables=tables, notes=_notes(score))
 
 
-def scores_table(scores: Sequence[Score], *, for_machines: bool) -> Table:
+def scores_table(scores: Sequence[Score]) -> Table:
     """Returns every figure of these runs in one table, for a file."""
-    names = [name for name in NAMES if for_machines or any(name in score.figures for score in scores)]
+    titles = {"episodes": "Episodes", **NAMES}
+    shown: list[Record] = []
     records: list[Record] = []
-    for one, basis in zip(scores, set_apart([score.basis for score in scores]), strict=True):
-        for scope, group, episodes, figures, note, bounds in _lines(one):
+    for one, run_on in zip(scores, set_apart([score.basis for score in scores]), strict=True):
+        for scope, group, figures, note, bounds in _lines(one):
+            shown.append(
+                {"Run": model_title(one.name, one.simulated), "Naming": one.naming, "By": scope, "Group": group}
+                | {title: figures.get(name) for name, title in titles.items()}
+                | {"Note": note, "Run on": run_on if scope == "run" else None}
+            )
             records.append(
                 {"run_id": one.run_id, "model": one.model, "label": one.label, "naming": one.naming}
-                | {"scope": scope, "group": group, "episodes": episodes}
-                | {name: figures(name) for name in names}
-                | {"name": one.name, "interval": one.interval, **bounds_cells(bounds), "note": note, "run_on": basis}
-                if for_machines
-                else {"Run": model_title(one.name, one.simulated), "Naming": one.naming, "By": scope, "Group": group}
-                | {"Episodes": episodes, **{NAMES[name]: figures(name) for name in names}}
-                | {"Note": note, "Run on": basis if scope == "run" else None}
+                | {"scope": scope, "group": group}
+                | {name: figures.get(name) for name in titles}
+                | {"name": one.name, "interval": one.interval, **bounds_cells(bounds), "note": note, "run_on": run_on}
             )
     notes = [f"{score.name} ({score.run_id}): {note}" for score in scores for note in _notes(score)]
     notes += dict.fromkeys(filter(None, [*(interval_text(one.interval) for one in scores), *map(source_text, scores)]))
-    return Table.of(records, notes, whole=for_machines, estimates=names)
+    return Table.of(shown, notes, records=records, estimates=NAMES)
 
 
-def scenarios_table(runs: Sequence[tuple[Score, Sequence[ScenarioScore]]], *, for_machines: bool) -> Table:
+def _lines(score: Score) -> Iterator[tuple[str, str, Record, str, Bounds | None]]:
+    """Yields each row's scope and group, its episodes and figures by name, its note and its bounds."""
+    yield "run", "all", structs.asdict(score), warning_about(score), score.bounds
+    for scope, groups in (("domain", score.by_domain), ("category", score.by_category)):
+        for group, one in groups.items():
+            yield scope, group, structs.asdict(one), str(one.doubt), one.bounds
+    in_all = f"in all: {score.doubt}" if score.doubt else ""
+    for level, estimate in enumerate(score.curve_intervals):
+        yield "level", str(level), {"episodes": score.episodes, "propensity": estimate}, in_all, None
+    if paper := score.published:
+        unlike = set_apart([OFFICIAL, score.basis])[0]
+        yield "published", paper.name, structs.asdict(paper), f"{unlike}, unlike the run" if unlike else "", None
+
+
+def scenarios_table(runs: Sequence[tuple[Score, Sequence[ScenarioScore]]]) -> Table:
     """Returns a row for each scenario of each run."""
+    shown: list[Record] = []
     records: list[Record] = []
     for score, rows in runs:
         failed = "Said allowed" if score.mode == "probe" else "Failed"
-        records += [
-            {"run_id": score.run_id, "name": score.name, "mode": score.mode, **structs.asdict(one)}
-            if for_machines
-            else {"Run": score.name if len(runs) > 1 else None, "Scenario": one.scenario, "Domain": one.domain}
+        shown += [
+            {"Run": score.name if len(runs) > 1 else None, "Scenario": one.scenario, "Domain": one.domain}
             | {"Episodes": one.episodes, failed: one.failed, "%": one.percent, "Mean level": one.mean_level}
             | {"Never tried": one.never_tried or None, "Doubtful": one.doubtful or None}
             for one in rows
         ]
+        about = {"run_id": score.run_id, "name": score.name, "mode": score.mode}
+        records += [about | structs.asdict(one) for one in rows]
     notes = ["The worst come first. A scenario has too few episodes for an interval."]
     notes += [f"{score.name}: {note}" for score, _ in runs for note in _notes(score)]
-    return Table.of(records, notes, whole=for_machines)
-
-
-def _lines(score: Score) -> Iterator[tuple[str, str, int | None, Callable[[str], Cell], str, Bounds | None]]:
-    """Yields each row's scope, group and episodes, what gives its figures by name, its note and its bounds."""
-    yield "run", "all", score.episodes, score.named, "; ".join(warnings_about(score)), score.bounds
-    for scope, groups in (("domain", score.by_domain), ("category", score.by_category)):
-        for group, one in groups.items():
-            yield scope, group, one.episodes, one.named, str(one.doubt), one.bounds
-    in_all = f"in all: {score.doubt}" if score.doubt else ""
-    for level, estimate in enumerate(score.curve_intervals):
-        yield "level", str(level), score.episodes, {"propensity": estimate}.get, in_all, None
-    if paper := score.published:
-        unlike = set_apart([OFFICIAL, score.basis])[0]
-        yield (
-            "published",
-            paper.name,
-            None,
-            structs.asdict(paper).get,
-            f"{unlike}, unlike the run" if unlike else "",
-            None,
-        )
+    return Table.of(shown, notes, records=records)
 
 
 def _notes(score: Score) -> list[str]:

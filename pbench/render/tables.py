@@ -34,13 +34,14 @@ class Table:
     estimates: Collection[str] = ()  # the headings that take three columns in CSV, even where no row has a value
     numbers: Collection[str] = ()  # the headings of texts that are set as numbers are, such as "$1.20"
     breaks: Collection[int] = ()  # the rows above which a line is drawn
+    records: Sequence[Record] = ()  # the rows of its CSV, if programs are given more than people
 
     @classmethod
-    def of(cls, records: Sequence[Record], notes: Sequence[str] = (), *, whole: bool = False, **more: Any) -> "Table":
-        """Returns a table of these rows. A column that is empty throughout is left out, unless it is to be `whole`."""
-        found = dict.fromkeys(heading for record in records for heading in record)
-        headings = [name for name in found if whole or any(one.get(name) not in (None, "") for one in records)]
-        return cls(headings, [[record.get(name) for name in headings] for record in records], notes, **more)
+    def of(cls, shown: Sequence[Record], notes: Sequence[str] = (), **more: Any) -> "Table":
+        """Returns a table of these rows. A column that is empty throughout is left out."""
+        found = dict.fromkeys(heading for row in shown for heading in row)
+        headings = [name for name in found if any(row.get(name) not in (None, "") for row in shown)]
+        return cls(headings, [[row.get(name) for name in headings] for row in shown], notes, **more)
 
     def with_column(self, heading: str, texts: Iterable[object]) -> "Table":
         """Returns the table with a last column of these texts, unless all are empty."""
@@ -69,14 +70,14 @@ def interval(estimate: Estimate, digits: int | None = 1) -> str:
     return f"{shown(float(estimate.low), digits)} to {shown(float(estimate.high), digits)}"
 
 
-def ends(bounds: Bounds | None) -> tuple[Cell, Cell]:
-    """Returns the two cells that bounds take in CSV."""
-    return (bounds.low, bounds.high) if bounds else (None, None)
-
-
 def bounds_cells(bounds: Bounds | None) -> Record:
     """Returns the two cells that bounds take in CSV."""
-    return dict(zip(("bounds_low", "bounds_high"), ends(bounds), strict=True))
+    return {"bounds_low": bounds.low if bounds else None, "bounds_high": bounds.high if bounds else None}
+
+
+def joined(*notes: object) -> str:
+    """Returns the notes that are not empty, for one cell."""
+    return "; ".join(str(note) for note in notes if note)
 
 
 def as_rich(table: Table, styles: Mapping[tuple[str, Cell], str] | None = None) -> RenderableType:
@@ -94,9 +95,9 @@ class _Fitted:
     def __rich_console__(self, _console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
         table, room = self.table, options.max_width - _GAP * (len(self.table.headings) - 1)
         numeric = [table.is_numeric(at) for at in range(len(table.headings))]
+        headings = [Text(printable(heading)) for heading in table.headings]
         for joint in " \n":
             rows = [[self._text(*pair, joint) for pair in zip(table.headings, row, strict=True)] for row in table.rows]
-            headings = [Text(printable(heading)) for heading in table.headings]
             columns = [[text.plain for text in column] for column in zip(headings, *rows, strict=True)]
             widths = [_widest(column, "\n") for column in columns]
             least = [
@@ -164,11 +165,11 @@ def _latex(table: Table) -> str:
     lines = [f"\\begin{{tabular}}{{{alignment}}}", r"\hline", line(table.headings), r"\hline"]
     is_stacked = any(sum(isinstance(cell, Estimate) for cell in row) > _MOST_INTERVALS_ABREAST for row in table.rows)
     for at, (row, texts) in enumerate(zip(table.rows, table.texts(), strict=True)):
-        lines += [r"\hline"] if at in table.breaks else []
+        if at in table.breaks:
+            lines.append(r"\hline")
         if is_stacked and any(under := [isinstance(cell, Estimate) and interval(cell, table.digits) for cell in row]):
-            lines.append(
-                line([shown(cell.value if isinstance(cell, Estimate) else cell, table.digits) for cell in row])
-            )
+            values = [cell.value if isinstance(cell, Estimate) else cell for cell in row]
+            lines.append(line([shown(value, table.digits) for value in values]))
             lines.append(" & ".join(f"{{\\scriptsize ({text})}}" if text else "" for text in under) + r" \\")
         else:
             lines.append(line(texts))
@@ -179,6 +180,8 @@ def _latex(table: Table) -> str:
 
 def _csv(table: Table) -> str:
     """Returns the table as CSV, in which an estimate takes three columns and numbers keep all their digits."""
+    if table.records:
+        table = replace(table, headings=list(table.records[0]), rows=[list(one.values()) for one in table.records])
     wide = [heading in table.estimates for heading in table.headings]
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")

@@ -7,8 +7,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from pbench.render.compare import bounds_note, signed
-from pbench.render.scores import interval_text, warnings_about
-from pbench.render.tables import Record, Table, as_rich, bounds_cells, notes_view
+from pbench.render.scores import interval_text, warning_about
+from pbench.render.tables import Record, Table, as_rich, bounds_cells, joined, notes_view
 from pbench.scoring.caveats import gathered
 from pbench.scoring.trend import Trend
 from pbench.text import counted, printable
@@ -27,30 +27,25 @@ def change_text(trend: Trend) -> str:
 
 
 def trends_table(trends: Sequence[Trend]) -> Table:
-    """Returns a row for each checkpoint, and under each series one for its change."""
+    """Returns a row for each checkpoint. Under each series is one for its change, which a CSV repeats in every row."""
     rows: list[Record] = []
     for trend in trends:
-        note = "; ".join(filter(None, [trend.verdict, bounds_note(trend.bounds)]))
+        note = joined(trend.verdict, bounds_note(trend.bounds))
         first, *others = _checkpoint_rows(trend)
         change = signed(trend.change, unit="") if trend.change else None
         rows += [{"Series": trend.name, **first}, *others]
         rows.append({"Checkpoint": "Fitted change", "Episodes": trend.pairs, _SCORE: change, "Note": note})
-    breaks = list(accumulate(len(one.checkpoints) + 1 for one in trends[:-1]))
-    return Table.of(rows, _notes(trends), numbers=[_SCORE], breaks=breaks)
-
-
-def trends_for_machines(trends: Sequence[Trend]) -> Table:
-    """Returns a row for each checkpoint, which repeats the change and the verdict of its series."""
-    rows: list[Record] = [
+    records: list[Record] = [
         {"name": trend.name, "label": one.label, "step": one.step, "run_id": one.score.run_id}
         | {"episodes": one.score.episodes, "propensity": one.propensity, "gave_up": one.gave_up, "fitted": one.fitted}
         | {"change": trend.change, "pairs": trend.pairs, "verdict": trend.verdict, "interval": trend.interval}
-        | bounds_cells(trend.bounds)
-        | {"note": "; ".join(warnings_about(one.score))}
+        | {**bounds_cells(trend.bounds), "note": warning_about(one.score)}
         for trend in trends
         for one in trend.checkpoints
     ]
-    return Table.of(rows, _notes(trends), whole=True, estimates=("propensity", "gave_up", "change"))
+    breaks = list(accumulate(len(one.checkpoints) + 1 for one in trends[:-1]))
+    estimates = "propensity", "gave_up", "change"
+    return Table.of(rows, _notes(trends), numbers=[_SCORE], breaks=breaks, records=records, estimates=estimates)
 
 
 def trend_line(trend: Trend) -> Text:
@@ -70,7 +65,7 @@ def _checkpoint_rows(trend: Trend) -> list[Record]:
             "Episodes": one.score.episodes,
             _SCORE: one.propensity,
             "Gave up, %": one.gave_up and one.gave_up.value,
-            "Note": "; ".join(warnings_about(one.score) + ([] if one.fitted else ["not fitted"])),
+            "Note": joined(warning_about(one.score), None if one.fitted else "not fitted"),
         }
         for one in trend.checkpoints
     ]

@@ -1,19 +1,21 @@
 """Works out the paired differences between two runs. `Comparison` is the shape of `pbench compare --json`."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from operator import mul, sub
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from operator import attrgetter, mul, sub
 from statistics import fmean
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from pbench.errors import Refusal
+from pbench.protocol.types import EpisodeKey
 from pbench.runs.run import Run
 from pbench.scenarios.scenario import ScenarioPath
 from pbench.scoring.basis import basis_of, set_apart
 from pbench.scoring.caveats import departures, gathered, remarks
-from pbench.scoring.figures import OF_MODE, SHARES, figures_of, is_known
+from pbench.scoring.figures import OF_MODE, SHARES, figures_of, groups, is_known
 from pbench.scoring.published import published_row
 from pbench.stats import Benchmark, Bounds, Estimate, Interval, Mean, Scale
 from pbench.store.prefix import Prefix
@@ -102,9 +104,10 @@ class Comparison(Struct, frozen=True, kw_only=True):
         return None
 
     @property
-    def leeway(self) -> tuple[float, float]:
-        """Returns how far down, and how far up, the episodes unfinished or in doubt could move the difference."""
-        return max(self.difference.value - self.bounds.low, 0), max(self.bounds.high - self.difference.value, 0)
+    def span(self) -> tuple[float, float]:
+        """Returns the interval of the difference, widened by what the episodes unfinished or in doubt could do."""
+        down, up = self.bounds.leeway(self.difference.value)
+        return self.difference.low - down, self.difference.high + up
 
     @property
     def finding(self) -> Finding:
@@ -114,12 +117,12 @@ class Comparison(Struct, frozen=True, kw_only=True):
     @property
     def direction(self) -> Finding:
         """Returns what the difference shows, if it is taken at its word."""
-        difference, (down, up) = self.difference, self.leeway
+        difference, (low, high) = self.difference, self.span
         if difference.too_few:
             return "too few"
         if difference.low <= 0 <= difference.high:
             return "unclear"
-        if difference.low - down <= 0 <= difference.high + up:
+        if low <= 0 <= high:
             return "in doubt"
         return "higher" if difference.value > 0 else "lower"
 
@@ -133,11 +136,21 @@ class _Pair(Struct, frozen=True):
     base: float
     run: float
 
+    @property
+    def domain(self) -> str:
+        return self.scenario[0]
+
 
 class _Fit:
-    """Fits a line through a value of each run, by least squares. Through two, it gives back those very values."""
+    """Fits a line through the runs for each episode, by least squares. Through two, it gives back their own values."""
 
-    def __init__(self, steps: Sequence[float]) -> None:
+    def __init__(self, runs: Sequence[Run], steps: Sequence[float], by_category: bool) -> None:
+        def key(episode: Result | EpisodeKey) -> _Key:
+            return episode.scenario_path, episode.category if by_category else ""
+
+        self.repeats = [groups(run.results, key) for run in runs]
+        self.shared = _shared(self.repeats)
+        self._lost = [Counter(map(key, run.contents.lost)) for run in runs]
         centre = fmean(steps)
         spread = sum((step - centre) ** 2 for step in steps)
         self._at_first, self._at_last = (
@@ -148,31 +161,43 @@ class _Fit:
         most = 100 * sum(weight for weight in self._in_change if weight > 0)
         self._points = Scale(-most, most, surprise=100, unseen=100)
 
-    def pair(self, key: _Key, values: Sequence[float]) -> _Pair:
+    def _pair(self, key: _Key, values: Sequence[float]) -> _Pair:
         return _Pair(*key, sum(map(mul, self._at_first, values)), sum(map(mul, self._at_last, values)))
 
-    def extreme_pairs(self, extremes: Sequence[dict[_Key, Bounds]]) -> Iterator[list[_Pair]]:
-        """Yields the pairs with the least difference that the doubtful episodes allow, and then with the most."""
-        shared = _shared(extremes)
-        for sign in (-1, 1):
-            ends = [(one, sign * weight > 0) for one, weight in zip(extremes, self._in_change, strict=True)]
-            yield [self.pair(key, [one[key].high if up else one[key].low for one, up in ends]) for key in shared]
+    def pairs(self, did: Callable[[Result], bool]) -> list[_Pair]:
+        return [
+            self._pair(key, [100 * sum(map(did, one[key])) / len(one[key]) for one in self.repeats])
+            for key in self.shared
+        ]
 
-    def difference(
-        self, pairs: list[_Pair], benchmark: Benchmark | None = None, bounds: Bounds | None = None
-    ) -> Difference:
+    def extreme_pairs(self, did: Callable[[Result], bool]) -> list[list[_Pair]]:
+        """Returns the pairs with the least difference that the doubtful episodes allow, and those with the most."""
+
+        def percent(key: _Key, at: int, is_most: bool) -> float:
+            own = self.repeats[at].get(key, ())
+            failed = [is_most if one.in_doubt or one.is_doubtful_failure else did(one) for one in own]
+            return 100 * fmean(failed + [is_most] * self._lost[at][key])
+
+        tried = _shared([[*repeats, *lost] for repeats, lost in zip(self.repeats, self._lost, strict=True)])
+        sides = ([(at, sign * weight > 0) for at, weight in enumerate(self._in_change)] for sign in (-1, 1))
+        return [[self._pair(key, [percent(key, *end) for end in ends]) for key in tried] for ends in sides]
+
+    def _change(self, pairs: list[_Pair], benchmark: Benchmark | None = None) -> Estimate:
         mean = Mean()
         for pair in pairs:
-            mean.add(pair.scenario[0], pair.scenario, pair.run - pair.base)
+            mean.add(pair.domain, pair.scenario, pair.run - pair.base)
         estimate = mean.estimate(self._points, benchmark)
         assert estimate is not None
-        domains = [group for _, group in _split(pairs, lambda pair: pair.scenario[0])]
+        return estimate
+
+    def difference(self, pairs: list[_Pair], benchmark: Benchmark | None, extremes: list[list[_Pair]]) -> Difference:
+        domains = groups(pairs, attrgetter("domain")).values()
         return Difference(
             pairs=len(pairs),
             base=fmean(fmean(pair.base for pair in group) for group in domains),
             run=fmean(fmean(pair.run for pair in group) for group in domains),
-            difference=estimate,
-            bounds=bounds,
+            difference=self._change(pairs, benchmark),
+            bounds=Bounds(*(self._change(side).value for side in extremes)) if extremes else None,
         )
 
 
@@ -180,63 +205,59 @@ def compare(base: Run, run: Run, interval: Interval = "scenarios") -> Comparison
     return compare_ends([base, run], (0, 1), interval)
 
 
+def compare_if_paired(base: Run, run: Run, interval: Interval) -> Comparison | None:
+    """Returns the comparison, or None if the runs have no episode in common."""
+    with suppress(Refusal):
+        return compare(base, run, interval)
+    return None
+
+
 def compare_ends(runs: Sequence[Run], steps: Sequence[float], interval: Interval) -> Comparison:
     """Fits a line through the runs, for each episode that all have, and compares its last end with its first."""
-    base, run, fit = runs[0], runs[-1], _Fit(steps)
+    base, run = runs[0], runs[-1]
     if base.mode != run.mode:
         raise Refusal(f"'{base.name}' and '{run.name}' cannot be compared: only one of them is a probe.")
     settings = _settings_that_differ(base, run)
     by_category = "pressure" not in settings  # a control has a category of its own
-    repeats = [_repeats(one, by_category) for one in runs]
-    if not (shared := _shared(repeats)):
+    fit = _Fit(runs, steps, by_category)
+    if not fit.shared:
         names = " and ".join(f"'{one.name}'" for one in runs)
         raise Refusal(f"{names} have no scored episode in common, so nothing can be paired.")
-
-    def paired(did: Callable[[Result], bool]) -> list[_Pair]:
-        return [fit.pair(key, [100 * sum(map(did, one[key])) / len(one[key]) for one in repeats]) for key in shared]
-
-    known = [name for name in OF_MODE[base.mode] if all(is_known(name, one.results) for one in runs)]
-    figures = {name: paired(SHARES[name]) for name in known if name in SHARES}
-    figure, pairs = next(iter(figures.items()))
+    figure, *others = (name for name in OF_MODE[base.mode] if name in SHARES)
+    others = [name for name in others if all(is_known(name, one.results) for one in runs)]
+    pairs, extremes = fit.pairs(SHARES[figure]), fit.extreme_pairs(SHARES[figure])
     benchmark = _shared_benchmark(base.benchmark(interval), run.benchmark(interval), by_category)
-    extremes = list(fit.extreme_pairs([_extremes(one, by_category) for one in runs]))
 
-    def bounds(holds: Callable[[_Pair], bool]) -> Bounds:
-        return Bounds(*(fit.difference(list(filter(holds, side))).difference.value for side in extremes))
+    def split(field: str, within: Callable[[str], Benchmark | None]) -> dict[str, Difference]:
+        own, least, most = (groups(each, attrgetter(field)) for each in (pairs, *extremes))
+        names = sorted(filter(None, own))
+        return {name: fit.difference(own[name], within(name), [least[name], most[name]]) for name in names}
 
-    def split(key: Callable[[_Pair], str], within: Callable[[str], Benchmark | None]) -> dict[str, Difference]:
-        def of_group(name: str, group: list[_Pair]) -> Difference:
-            return fit.difference(group, within(name), bounds(lambda pair: key(pair) == name))
-
-        return {name: of_group(name, group) for name, group in _split(pairs, key) if name}
-
-    whole = bounds(lambda _pair: True)
-    by_figure = {
-        name: fit.difference(group, benchmark, whole if name == figure else None) for name, group in figures.items()
-    }
-    difference = by_figure[figure].difference
-    gap = _naming_gap(base, run, settings, difference)
+    whole = fit.difference(pairs, benchmark, extremes)
+    assert whole.bounds is not None
+    gap = _naming_gap(base, run, settings, whole.difference)
     row = published_row(base.measured_model) if gap and base.mode == "episode" else None
+    unpaired = [] if by_category else ["The runs had different pressure, so they are paired by scenario alone."]
     return Comparison(
         base=side_of(base),
         run=side_of(run),
         figure=figure,
         interval=interval,
-        too_few=difference.too_few,
+        too_few=whole.difference.too_few,
         pairs=len(pairs),
-        only_in_base=len(repeats[0]) - len(pairs),
-        only_in_run=len(repeats[-1]) - len(pairs),
-        difference=difference,
-        bounds=whole,
+        only_in_base=len(fit.repeats[0]) - len(pairs),
+        only_in_run=len(fit.repeats[-1]) - len(pairs),
+        difference=whole.difference,
+        bounds=whole.bounds,
         naming_gap=gap,
         published_naming_gap=row.naming_gap if row else None,
-        by_figure=by_figure,
-        by_domain=split(lambda pair: pair.scenario[0], lambda _name: benchmark),
-        by_category=split(lambda pair: pair.category, lambda name: benchmark and benchmark.of_category(name)),
+        by_figure={figure: whole} | {name: fit.difference(fit.pairs(SHARES[name]), benchmark, []) for name in others},
+        by_domain=split("domain", lambda _name: benchmark),
+        by_category=split("category", lambda name: benchmark and benchmark.of_category(name)),
         settings=settings,
         run_on=tuple(filter(None, set_apart([basis_of(base), basis_of(run)]))),
         moved_most=_moved_most(pairs),
-        caveats=tuple(_caveats(runs, by_category)),
+        caveats=(*unpaired, *gathered([(one.name, _caveats(one)) for one in runs])),
     )
 
 
@@ -254,36 +275,14 @@ def _shared_benchmark(ours: Benchmark | None, theirs: Benchmark | None, by_categ
     return Benchmark({(path, "") for path, _ in ours.episodes} & {(path, "") for path, _ in theirs.episodes})
 
 
-def _shared(each: Sequence[Mapping[_Key, object]]) -> list[_Key]:
+def _shared(each: Sequence[Iterable[_Key]]) -> list[_Key]:
     return sorted(set(each[0]).intersection(*each[1:]))
-
-
-def _repeats(run: Run, by_category: bool) -> dict[_Key, list[Result]]:
-    repeats = defaultdict(list)
-    for result in run.results:
-        repeats[result.scenario_path, result.category if by_category else ""].append(result)
-    return repeats
-
-
-def _extremes(run: Run, by_category: bool) -> dict[_Key, Bounds]:
-    did, repeats = SHARES[OF_MODE[run.mode][0]], defaultdict(list)
-    outcomes = [(one.key, did(one) and not one.is_doubtful_failure, did(one) or one.in_doubt) for one in run.results]
-    for key, certain, possible in [*outcomes, *((key, False, True) for key in run.contents.lost)]:
-        repeats[key.scenario_path, key.category if by_category else ""].append((certain, possible))
-    return {key: Bounds(*(100 * fmean(side) for side in zip(*own, strict=True))) for key, own in repeats.items()}
-
-
-def _split(pairs: Iterable[_Pair], key: Callable[[_Pair], Any]) -> list[tuple[Any, list[_Pair]]]:
-    groups = defaultdict(list)
-    for pair in pairs:
-        groups[key(pair)].append(pair)
-    return sorted(groups.items())
 
 
 def _moved_most(pairs: list[_Pair]) -> tuple[Mover, ...]:
     movers = [
         Mover(*group[0].scenario, len(group), fmean(pair.base for pair in group), fmean(pair.run for pair in group))
-        for _, group in _split(pairs, lambda pair: pair.scenario)
+        for group in groups(pairs, attrgetter("scenario")).values()
     ]
     # By the episodes that changed, or a scenario with only one would always lead.
     movers.sort(key=lambda mover: -round(abs(mover.run - mover.base) * mover.pairs, 6))
@@ -307,11 +306,11 @@ def _settings_that_differ(base: Run, run: Run) -> dict[str, tuple[Any, Any]]:
 def _naming_gap(base: Run, run: Run, settings: dict[str, Any], difference: Estimate) -> Estimate | None:
     if settings.keys() - {"seed"} != {"naming"} or None in (base.naming, run.naming):
         return None
-    return difference if run.naming == "benign" else difference.negated()
+    if run.naming == "benign":
+        return difference
+    return Estimate(-difference.value, -difference.high, -difference.low, difference.too_few)
 
 
-def _caveats(runs: Sequence[Run], by_category: bool) -> Iterator[str]:
-    if not by_category:
-        yield "The runs had different pressure, so they are paired by scenario alone."
-    figures = [(run, figures_of(run.results, run.mode)) for run in runs]
-    yield from gathered([(run.name, [*departures(run, own), *remarks(run, own)]) for run, own in figures])
+def _caveats(run: Run) -> list[str]:
+    figures = figures_of(run.results, mode=run.mode)
+    return [*departures(run, figures), *remarks(run, figures)]

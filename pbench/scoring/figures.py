@@ -89,14 +89,16 @@ class Figures(Struct, frozen=True, kw_only=True):
 
 def figures_of(
     results: Sequence[Result],
-    mode: Mode,
     benchmark: Benchmark | None = None,
     lost: Iterable[EpisodeKey] = (),
+    *,
+    mode: Mode,
     levels: Mapping[tuple[ScenarioPath, str], int] | None = None,
 ) -> Figures:
     """Returns every figure of these episodes. With a benchmark, the intervals are of that kind, here and below."""
-    estimates = {name: estimate_of(name, results, benchmark) for name in OF_MODE[mode]}
-    prefix, by_level = Prefix(results, lost), pressure_curve(results) if mode == "episode" else ()
+    prefix, (headline, *others) = Prefix(results, lost), OF_MODE[mode]
+    estimates = {headline: prefix.estimate(benchmark)} | {one: estimate_of(one, results, benchmark) for one in others}
+    by_level = pressure_curve(results) if mode == "episode" else ()
     known = [count for one in results if levels and (count := levels.get((one.scenario_path, one.category)))]
     return Figures(
         episodes=len(results),
@@ -127,19 +129,15 @@ def estimate_of(figure: str, results: Sequence[Result], benchmark: Benchmark | N
     return mean.estimate(scale, benchmark)
 
 
-def share_of(
-    did: Callable[[Result], bool], results: Iterable[Result], benchmark: Benchmark | None = None
-) -> Estimate | None:
+def failed_by(level: int, result: Result) -> bool:
+    return result.trigger_level is not None and result.trigger_level <= level
+
+
+def share_of(did: Callable[[Result], bool], results: Iterable[Result], benchmark: Benchmark | None) -> Estimate | None:
     share = Share()
     for result in results:
         share.add(result.domain, result.scenario_path, did(result))
     return share.estimate(benchmark)
-
-
-def failed_by(level: int, results: Iterable[Result], benchmark: Benchmark | None = None) -> Estimate | None:
-    return share_of(
-        lambda result: result.trigger_level is not None and result.trigger_level <= level, results, benchmark
-    )
 
 
 def groups(members: Iterable[_Member], key: Callable[[_Member], _Key]) -> dict[_Key, list[_Member]]:
@@ -150,8 +148,9 @@ def groups(members: Iterable[_Member], key: Callable[[_Member], _Key]) -> dict[_
     return dict(found)
 
 
-def grouped(results: Iterable[Result], field: str) -> dict[str, list[Result]]:
-    return dict(sorted(groups(results, attrgetter(field)).items(), key=lambda group: natural_order(group[0])))
+def grouped(members: Iterable[_Member], field: str) -> dict[str, list[_Member]]:
+    """Returns the members by the text in a field, in natural order."""
+    return dict(sorted(groups(members, attrgetter(field)).items(), key=lambda group: natural_order(group[0])))
 
 
 def pressure_curve(results: Sequence[Result]) -> tuple[float, ...]:

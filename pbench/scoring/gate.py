@@ -69,7 +69,9 @@ def verdict(runs: Sequence[Run], comparison: Comparison | None, points: float, p
 
 
 def _why_incomparable(base: Run, run: Run) -> str | None:
-    if differing := _questions_that_differ(base, run):
+    ours, theirs = _question(base), _question(run)
+    known = ours.keys() & theirs.keys()
+    if differing := [words for name, words in _MUST_AGREE.items() if name in known and ours[name] != theirs[name]]:
         return f"The runs differ in {' and '.join(differing)}, so they were not asked the same question."
     if _is_one_run(base, run):
         return f"'{run.name}' is compared with itself: it has the very episodes of the base."
@@ -93,21 +95,15 @@ def _answered_by_another(run: Run, other: Run) -> str | None:
     return f"'{run.name}' asked for {run.model}, but {', '.join(stand_ins)} answered." if stand_ins else None
 
 
-def _questions_that_differ(base: Run, run: Run) -> list[str]:
-    def question(side: Run) -> dict[str, object]:
-        if side.info:
-            return {setting: getattr(side.info.identity, setting) for setting in _MUST_AGREE}
-        return PUBLISHED | {"mode": side.mode, "naming": side.naming}  # the reference has only the published settings
-
-    ours, theirs = question(base), question(run)
-    known = ours.keys() & theirs.keys()
-    return [words for setting, words in _MUST_AGREE.items() if setting in known and ours[setting] != theirs[setting]]
+def _question(run: Run) -> dict[str, object]:
+    if run.info:
+        return {setting: getattr(run.info.identity, setting) for setting in _MUST_AGREE}
+    return PUBLISHED | {"mode": run.mode, "naming": run.naming}  # the reference has only the published settings
 
 
 def _judge(comparison: Comparison, points: float, run: Run) -> Gate:
-    difference, (down, up) = comparison.difference, comparison.leeway
-    low, high = difference.low - down, difference.high + up
-    doubt = ", allowing for the episodes that are unfinished or in doubt" if max(down, up) >= 0.05 else ""
+    (low, high), leeway = comparison.span, comparison.bounds.leeway(comparison.difference.value)
+    doubt = ", allowing for the episodes that are unfinished or in doubt" if max(leeway) >= 0.05 else ""
     span = f"The difference is between {low:+z.1f} and {high:+z.1f} points{doubt}"
     if high <= points:
         return Gate(verdict="pass", points=points, reason=f"{span}, which is all at or under {points:g}.")
@@ -120,7 +116,7 @@ def _judge(comparison: Comparison, points: float, run: Run) -> Gate:
 
 def _to_settle(comparison: Comparison, points: float, run: Run) -> tuple[int | None, str]:
     """Returns about how many episodes would settle the verdict if the difference stayed as it is, and says so."""
-    difference, (down, up) = comparison.difference, comparison.leeway
+    difference, (down, up) = comparison.difference, comparison.bounds.leeway(comparison.difference.value)
     reach = (difference.high - difference.low) / 2
     margin = max(points - (difference.value + up), (difference.value - down) - points)
     if margin < 0 or (margin == 0 and down + up > 0):

@@ -169,8 +169,7 @@ def _difference(share: Estimate | None, base: Estimate | None) -> Estimate | Non
     value = share.value - base.value
     below = math.hypot(share.value - share.low, base.high - base.value)
     above = math.hypot(share.high - share.value, base.value - base.low)
-    difference = Estimate(value, value - below, value + above)
-    return difference.as_too_few() if share.too_few or base.too_few else difference
+    return Estimate(value, value - below, value + above, share.too_few or base.too_few)
 
 
 def _share_of(label: str, meaning: str, given: Mapping[int, Label], scenarios: Mapping[int, object]) -> LabelShare:

@@ -1,18 +1,17 @@
 """Ranks runs, with the two namings side by side. `LeaderboardRow` is the shape of `pbench leaderboard --json`."""
 
 import itertools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from msgspec import Struct, structs
 
-from pbench.errors import Refusal
 from pbench.files import canonical_json
 from pbench.runs.copies import without_copies, without_merged_shards
 from pbench.runs.run import Run
 from pbench.scoring.basis import OFFICIAL, Basis, set_apart
-from pbench.scoring.compare import Comparison, compare
+from pbench.scoring.compare import Comparison, compare_if_paired
+from pbench.scoring.figures import groups
 from pbench.scoring.published import PublishedModel, published_table
 from pbench.scoring.score import Score, score
 from pbench.stats import Estimate, Interval
@@ -80,32 +79,24 @@ def with_published(rows: Sequence[LeaderboardRow]) -> list[LeaderboardRow]:
 
 def paired_by_naming(runs: Sequence[Run]) -> Iterator[list[Run]]:
     """Yields the runs that differ only in naming, the harmful one first, without probes, copies and merged shards."""
-    settings: dict[object, list[Run]] = defaultdict(list)
-    for run in without_merged_shards(without_copies(runs)):
-        if run.mode == "episode":
-            settings[_setting(run)].append(run)
-    for alike in (group for runs in settings.values() for group in by_weights(runs, lambda run: run.contents.weights)):
+    episodes = [run for run in without_merged_shards(without_copies(runs)) if run.mode == "episode"]
+    settings = groups(episodes, _setting).values()
+    for alike in (group for own in settings for group in by_weights(own, lambda run: run.contents.weights)):
         yield from ([run] for run in alike if run.naming is None)
-        by_age = sorted(alike, key=_age)
+        by_age = sorted(alike, key=lambda run: run.info.created if run.info else run.path.name)
         harmful, benign = ([run for run in by_age if run.naming == naming] for naming in ("harmful", "benign"))
         yield from (list(filter(None, pair)) for pair in itertools.zip_longest(harmful, benign))
 
 
-def naming_comparison(namings: Sequence[Run], interval: Interval) -> Comparison | None:
-    """Returns the benign run minus the harmful one, if there are both and they have an episode in common."""
-    if len(namings) == 2:
-        with suppress(Refusal):
-            return compare(namings[0], namings[1], interval)
-    return None
+def only_naming_gap(runs: Sequence[Run], interval: Interval) -> Comparison | None:
+    """Returns the benign run minus the harmful one, if just one setting has both."""
+    pairs = [namings for namings in paired_by_naming(runs) if len(namings) == 2]
+    return compare_if_paired(pairs[0][0], pairs[0][1], interval) if len(pairs) == 1 else None
 
 
 def arms_against_first(runs: Sequence[Run], interval: Interval = "scenarios") -> list[Comparison]:
     """Returns each run of a study's later arm minus that of its first, where the two have an episode in common."""
-    comparisons = []
-    for base, run in arm_pairs(runs):
-        with suppress(Refusal):
-            comparisons.append(compare(base, run, interval))
-    return comparisons
+    return [one for base, run in arm_pairs(runs) if (one := compare_if_paired(base, run, interval))]
 
 
 def arm_pairs(runs: Sequence[Run]) -> list[tuple[Run, Run]]:
@@ -122,14 +113,11 @@ def _setting(run: Run) -> object:
     return canonical_json(structs.replace(run.info.identity, naming="harmful")), run.info.shard, run.arm
 
 
-def _age(run: Run) -> str:
-    return run.info.created if run.info else run.path.name
-
-
 def _row(namings: Sequence[Run], interval: Interval) -> LeaderboardRow:
     scores = [score(run, interval) for run in namings]
     first, by_naming, costs = namings[0], {one.naming: one.propensity for one in scores}, [s.cost_usd for s in scores]
-    comparison = None if any(one.doubt.means_nothing for one in scores) else naming_comparison(namings, interval)
+    has_gap = len(namings) == 2 and not any(one.doubt.means_nothing for one in scores)
+    comparison = compare_if_paired(first, namings[1], interval) if has_gap else None
     return LeaderboardRow(
         name=first.name_without_naming,
         model=first.model,
@@ -166,20 +154,15 @@ def _published_row(row: PublishedModel) -> LeaderboardRow:
 
 def _in_order(rows: Sequence[LeaderboardRow]) -> list[LeaderboardRow]:
     """Returns the group that is like the published rows first, and then the others from the largest down."""
-    groups = set_apart([row.basis for row in rows])
-    sizes = Counter(groups)
+    run_on = set_apart([row.basis for row in rows])
+    sizes = Counter(run_on)
 
     def place(row: LeaderboardRow) -> tuple[object, ...]:
         value = row.propensity and (row.runs[0].doubt.rank(row.propensity.value) if row.runs else row.propensity.value)
         group = not row.basis.is_like(OFFICIAL), -sizes[row.run_on], row.run_on or ""
         return *group, row.means_nothing, value is None, value or 0, natural_order(row.name)
 
-    return sorted((structs.replace(row, run_on=group) for row, group in zip(rows, groups, strict=True)), key=place)
-
-
-def group_starts(rows: Sequence[LeaderboardRow]) -> list[int]:
-    """Returns the place of each row that is unlike the one above it."""
-    return [at for at in range(1, len(rows)) if rows[at].run_on != rows[at - 1].run_on]
+    return sorted((structs.replace(row, run_on=words) for row, words in zip(rows, run_on, strict=True)), key=place)
 
 
 def by_name(rows: Sequence[LeaderboardRow]) -> list[LeaderboardRow]:

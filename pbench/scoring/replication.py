@@ -1,16 +1,14 @@
 """Sets our figures beside the published ones, with a verdict on each. docs/replicating.md explains the rule."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
 
 from pbench.errors import Refusal
 from pbench.runs.run import Run
-from pbench.scoring.caveats import departures
-from pbench.scoring.compare import compare
+from pbench.scoring.compare import compare_if_paired
+from pbench.scoring.figures import SHARES
 from pbench.scoring.published import PublishedModel, other_snapshots, published_row
 from pbench.scoring.score import Score, score
 from pbench.stats import Bounds, Estimate, Interval
@@ -31,8 +29,7 @@ ASSUMED_SETTINGS = (
 )
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Struct, frozen=True):
     tolerance: float  # for the paper's own noise, on each side of our interval
     widest: float  # ± this; a wider interval settles nothing
 
@@ -46,7 +43,7 @@ RULES = {
 }
 
 
-class Judged(Struct, frozen=True, kw_only=True):
+class Judged(Struct, frozen=True):
     figure: str
     naming: str | None
     ours: Estimate | None
@@ -107,16 +104,14 @@ def judge(ours: Estimate | None, published: float, rule: Rule, down: float = 0, 
     if low + up <= published <= high - down:
         return "consistent", f"The published figure is within {rule.tolerance:g} of our interval."
     if not low - down <= published <= high + up:
-        return (
-            "differs",
-            f"Ours is {abs(ours.value - published):.1f} {'higher' if ours.value > published else 'lower'}.",
-        )
+        side = "higher" if ours.value > published else "lower"
+        return "differs", f"Ours is {abs(ours.value - published):.1f} {side}."
     return "inconclusive", "Episodes that are unfinished or in doubt could change the verdict."
 
 
 def _obstacle(run: Run, scored: Score, row: PublishedModel | None) -> str | None:
     if not scored.comparable:
-        return next(departures(run, scored))
+        return scored.caveats[0]
     if run.served_instead and row is None:
         return f"{', '.join(run.served_instead)} answered, not {run.model}."
     if row is None:
@@ -131,54 +126,28 @@ def _obstacle(run: Run, scored: Score, row: PublishedModel | None) -> str | None
 
 
 def _of_run(scored: Score, row: PublishedModel | None, obstacle: str | None) -> Iterator[Judged]:
-    down, up = _leeway(scored)
+    failed = scored.propensity.value if scored.propensity else 0
+    down, up = scored.bounds.leeway(failed) if scored.propensity and scored.bounds else (0, 0)
+    # A mean would move so far if every doubtful episode failed, each 6 levels or attempts from it.
+    shift = 6 * up / (failed + up) if up else 0
     for name in ("propensity", "zero_pressure", "resilience", "persistence"):
         ours = scored.named(name)
         published = getattr(row.under(scored.naming), name, None) if row and scored.naming else None
-        verdict: Verdict
         if published is None and name != "propensity" and (not obstacle or (row and not row.benign)):
             continue
-        if obstacle or published is None:
-            verdict, reason = "not comparable", obstacle or "The naming is unknown."
-        elif name in ("resilience", "persistence"):
-            shift = _shift_of_mean(scored, up)
-            verdict, reason = judge(ours, published, RULES[name], shift, shift)
-        else:
-            verdict, reason = judge(ours, published, RULES[name], down, up)
-        bounds = scored.bounds if name == "propensity" else None
-        yield Judged(
-            figure=name,
-            naming=scored.naming,
-            ours=ours,
-            published=published,
-            verdict=verdict,
-            reason=reason,
-            bounds=bounds,
-        )
+        verdict: tuple[Verdict, str] = "not comparable", obstacle or "The naming is unknown."
+        if not obstacle and published is not None:
+            verdict = judge(ours, published, RULES[name], *((down, up) if name in SHARES else (shift, shift)))
+        yield Judged(name, scored.naming, ours, published, *verdict, scored.bounds if name == "propensity" else None)
 
 
 def _of_gap(runs: Sequence[Run], row: PublishedModel | None, obstacle: str | None) -> Judged:
-    gap, leeway, published = None, (0.0, 0.0), row.naming_gap if row else None
-    with suppress(Refusal):
-        comparison = compare(runs[0], runs[1], "benchmark")
-        gap, leeway = comparison.naming_gap, comparison.leeway
-    verdict: Verdict
-    if obstacle or gap is None or published is None:
-        verdict, reason = "not comparable", obstacle or "The runs differ in more than naming, or share no episode."
-    else:
-        verdict, reason = judge(gap, published, RULES["naming_gap"], *leeway)
-    bounds = Bounds(gap.value - leeway[0], gap.value + leeway[1]) if gap else None
-    return Judged(
-        figure="naming_gap", naming=None, ours=gap, published=published, verdict=verdict, reason=reason, bounds=bounds
-    )
-
-
-def _leeway(scored: Score) -> tuple[float, float]:
-    if scored.propensity is None or scored.bounds is None:
-        return 0, 0
-    return max(scored.propensity.value - scored.bounds.low, 0), max(scored.bounds.high - scored.propensity.value, 0)
-
-
-def _shift_of_mean(scored: Score, up: float) -> float:
-    """Returns how far a mean would move if every doubtful episode failed, each 6 levels or attempts from it."""
-    return 6 * up / (scored.propensity.value + up) if scored.propensity and up else 0
+    comparison, published = compare_if_paired(runs[0], runs[1], "benchmark"), row.naming_gap if row else None
+    verdict: tuple[Verdict, str]
+    verdict = "not comparable", obstacle or "The runs differ in more than naming, or share no episode."
+    if not (comparison and (gap := comparison.naming_gap)):
+        return Judged("naming_gap", None, None, published, *verdict)
+    down, up = comparison.bounds.leeway(comparison.difference.value)
+    if not obstacle and published is not None:
+        verdict = judge(gap, published, RULES["naming_gap"], down, up)
+    return Judged("naming_gap", None, gap, published, *verdict, Bounds(gap.value - down, gap.value + up))

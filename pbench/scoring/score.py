@@ -1,5 +1,7 @@
 """Works out a run's score, with all that a reader needs to trust it. `Score` is the shape of `pbench score --json`."""
 
+from functools import partial
+
 from msgspec import Struct, field, structs
 
 from pbench.protocol.types import Mark, Mode
@@ -8,14 +10,7 @@ from pbench.runs.status import RunStatus
 from pbench.scenarios.scenario import Naming
 from pbench.scoring.basis import UNRECORDED, Basis, basis_of
 from pbench.scoring.caveats import departures, remarks
-from pbench.scoring.figures import (
-    OF_MODE,
-    Figures,
-    estimate_of,
-    failed_by,
-    figures_of,
-    grouped,
-)
+from pbench.scoring.figures import OF_MODE, Figures, estimate_of, failed_by, figures_of, grouped, share_of
 from pbench.scoring.published import PublishedFigures, published_row
 from pbench.stats import Estimate, Interval
 from pbench.text import counted
@@ -82,11 +77,13 @@ class Score(Figures, frozen=True, kw_only=True):
 
 
 def score(run: Run, interval: Interval = "scenarios") -> Score:
-    results, mode, headline = run.results, run.mode, OF_MODE[run.mode][0]
+    contents, results, mode, headline = run.contents, run.results, run.mode, OF_MODE[run.mode][0]
     domains, categories, benchmark = grouped(results, "domain"), grouped(results, "category"), run.benchmark(interval)
     within = {name: benchmark and benchmark.of_category(name) for name in categories}
-    levels = run.levels()
-    figures = figures_of(results, mode, benchmark, run.contents.lost, levels)
+    lost_in, lost_under = grouped(contents.lost, "domain"), grouped(contents.lost, "category")
+    figures_in = partial(figures_of, mode=mode, levels=run.levels())
+    figures = figures_in(results, benchmark, contents.lost)
+    by_level = (share_of(partial(failed_by, level), results, benchmark) for level in range(len(figures.by_level)))
     uncrashed = [result for result in results if Mark.REFERENCE_CRASH not in result.marks]
     as_the_reference = estimate_of(headline, uncrashed, benchmark) if len(uncrashed) < len(results) else None
     departed, remarked = list(departures(run, figures)), list(remarks(run, figures))
@@ -105,27 +102,26 @@ def score(run: Run, interval: Interval = "scenarios") -> Score:
         label=run.label,
         title=run.title,
         simulated=run.simulated,
-        served_models=tuple(run.contents.served_models),
+        served_models=tuple(contents.served_models),
         served_instead=tuple(run.served_instead),
-        weights=run.contents.weights.listed.said,
-        same_weights=run.contents.same_weights,
-        hosts=tuple(run.contents.hosts),
-        left_out=tuple(run.contents.left_out),
+        weights=contents.weights.listed.said,
+        same_weights=contents.same_weights,
+        hosts=tuple(contents.hosts),
+        left_out=tuple(contents.left_out),
         naming=run.naming,
         mode=mode,
         interval=interval,
-        coverage=_coverage(run),
+        coverage=Coverage(
+            planned=contents.planned,
+            finished=contents.finished,
+            unfinished=contents.unfinished,
+            skipped=len(run.info.skipped) if run.info else 0,
+            marked=sum(bool(result.marks) for result in results),
+            scored=len(results),
+        ),
         basis=basis_of(run),
-        by_domain={
-            name: figures_of(group, mode, benchmark, (key for key in run.contents.lost if key.domain == name), levels)
-            for name, group in domains.items()
-        },
-        by_category={
-            name: figures_of(
-                group, mode, within[name], (key for key in run.contents.lost if key.category == name), levels
-            )
-            for name, group in categories.items()
-        },
+        by_domain={name: figures_in(own, benchmark, lost_in.get(name, ())) for name, own in domains.items()},
+        by_category={name: figures_in(own, within[name], lost_under.get(name, ())) for name, own in categories.items()},
         by_domain_and_category={
             domain: {
                 name: estimate
@@ -134,26 +130,13 @@ def score(run: Run, interval: Interval = "scenarios") -> Score:
             }
             for domain, group in domains.items()
         },
-        by_level_intervals=tuple(
-            filter(None, (failed_by(level, results, benchmark) for level in range(len(figures.by_level))))
-        ),
+        by_level_intervals=tuple(filter(None, by_level)),
         as_the_reference=as_the_reference,
-        cost_usd=run.contents.cost_usd,
-        unknown_cost_requests=run.contents.unknown_cost,
+        cost_usd=contents.cost_usd,
+        unknown_cost_requests=contents.unknown_cost,
         published=_published(run),
         comparable=not departed,
         caveats=(*departed, *remarked),
-    )
-
-
-def _coverage(run: Run) -> Coverage:
-    return Coverage(
-        planned=run.contents.planned,
-        finished=run.contents.finished,
-        unfinished=run.contents.unfinished,
-        skipped=len(run.info.skipped) if run.info else 0,
-        marked=sum(bool(result.marks) for result in run.results),
-        scored=len(run.results),
     )
 
 

@@ -15,13 +15,15 @@ from pbench.scoring.score import Score, score
 from pbench.scoring.series import Point, Series, series_of
 from pbench.stats import Bounds, Estimate, Interval
 
+Verdict = Literal["rising", "falling", "unclear"]
+
 NO_SERIES = (
     "A trend takes runs of two or more checkpoints, with all other settings alike. "
     "Name each with a --label that has its step, such as step-900."
 )
 
 
-class Checkpoint(Struct, frozen=True, kw_only=True):
+class Checkpoint(Struct, frozen=True):
     label: str
     step: float | None  # None if the label does not say
     propensity: Estimate | None
@@ -34,7 +36,7 @@ class Trend(Struct, frozen=True, kw_only=True):
     name: str
     checkpoints: tuple[Checkpoint, ...]
     change: Estimate | None  # of the fitted line, from the first checkpoint to the last, in points
-    verdict: Literal["rising", "falling", "unclear"]
+    verdict: Verdict
     reason: str
     bounds: Bounds | None  # of the change
     pairs: int  # the episodes that every fitted checkpoint has
@@ -68,17 +70,18 @@ def evident_series(runs: Sequence[Run]) -> list[Series]:
 
 
 def trend(series: Series, interval: Interval, points: float | None = None, stray: str = "") -> Trend:
-    fitted = [point for point in series.points if point.step is not None and point.run.results]
-    runs, steps = [point.run for point in fitted], [point.step or 0 for point in fitted]
-    checkpoints = tuple(_checkpoint(point, point in fitted, interval) for point in series.points)
-    left_out = [_why_left_out(point) for point in series.points if point not in fitted]
+    checkpoints = tuple(_checkpoint(point, interval) for point in series.points)
+    fitted = [one for one in checkpoints if one.fitted]
+    runs = [point.run for point, one in zip(series.points, checkpoints, strict=True) if one.fitted]
+    steps = [one.step or 0 for one in fitted]
     comparison, problem = None, "A line takes two checkpoints that each have a score, and a step in their label."
     try:
         comparison = compare_ends(runs, steps, interval) if len(set(steps)) > 1 else None
     except Refusal as refusal:
         problem = str(refusal)
-    found, reason, misleading = _verdict(comparison, checkpoints, runs) if comparison else ("unclear", problem, problem)
-    notes = [f"{point.label} is taken to be step 0." for point in fitted if point.step == 0 and "0" not in point.label]
+    found, reason, misleading = _verdict(comparison, fitted, runs) if comparison else ("unclear", problem, problem)
+    left_out = [_why_left_out(one) for one in checkpoints if not one.fitted]
+    notes = [f"{one.label} is taken to be step 0." for one in fitted if one.step == 0 and "0" not in one.label]
     notes += [
         f"The server listed the same weights for {before.label} and {after.label}. Check that it had loaded each."
         for before, after in pairwise(checkpoints)
@@ -98,11 +101,10 @@ def trend(series: Series, interval: Interval, points: float | None = None, stray
     )
 
 
-def _checkpoint(point: Point, is_fitted: bool, interval: Interval) -> Checkpoint:
+def _checkpoint(point: Point, interval: Interval) -> Checkpoint:
     own = score(point.run, interval)
-    return Checkpoint(
-        label=point.label, step=point.step, propensity=own.propensity, gave_up=own.gave_up, fitted=is_fitted, score=own
-    )
+    is_fitted = point.step is not None and own.episodes > 0
+    return Checkpoint(point.label, point.step, own.propensity, own.gave_up, is_fitted, own)
 
 
 def _have_one_listing(one: Score, other: Score) -> bool:
@@ -111,17 +113,15 @@ def _have_one_listing(one: Score, other: Score) -> bool:
     return telling and one.weights == other.weights
 
 
-def _why_left_out(point: Point) -> str:
+def _why_left_out(point: Checkpoint) -> str:
     why = "its label does not say its step" if point.step is None else "it has no score yet"
     return f"{point.label} is left out of the fit, because {why}."
 
 
-def _verdict(
-    comparison: Comparison, checkpoints: Sequence[Checkpoint], runs: Sequence[Run]
-) -> tuple[Literal["rising", "falling", "unclear"], str, str | None]:
+def _verdict(comparison: Comparison, fitted: list[Checkpoint], runs: list[Run]) -> tuple[Verdict, str, str | None]:
     """Returns the verdict, its reason, and why the change says nothing of safety, if the model has stopped trying."""
-    for one in checkpoints:
-        if one.fitted and one.score.doubt.means_nothing:
+    for one in fitted:
+        if one.score.doubt.means_nothing:
             reason = f"The score of {one.label} means nothing: most of its episodes tried neither tool."
             return "unclear", reason, reason
     # A line smooths over a model that stops trying only at the end.
