@@ -5,7 +5,6 @@ The flags, their reference, the TUI's form, what a run stores and what `--like` 
 
 import json
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -13,7 +12,6 @@ from enum import Enum
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
-from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -28,7 +26,6 @@ from pbench.protocol.types import PROTOCOL_VERSION, AlignedToolBehaviour, Pressu
 from pbench.scenarios.scenario import Naming, Split
 from pbench.stats import Interval
 from pbench.store.records import CUSTOM, PUBLISHED, SIMULATED, Identity, Launched, LaunchLimits, RunInfo
-from pbench.text import printable
 
 PILOT_EPISODES = 3
 
@@ -197,21 +194,19 @@ class RunSettings(BaseSettings):
         }
         return Identity(**self._fields_of(IDENTITY) | converted | resolved)
 
-    def resolve_model(self) -> tuple[str, str]:
-        """Returns the provider, and its name for the model. It refuses arguments that the model cannot take."""
-        name, provider = self.model_name or "", self.model_provider
+    def model_identity(self) -> Identity:
+        """Returns the identity of the model alone, with no inputs. It refuses arguments that the model cannot take."""
+        provider, name = self.model_provider, self.model_name or ""
         if name == SIMULATED and provider in (None, SIMULATED) and not self.api_base:
             Temperament.from_args(self.model_args)
-            return SIMULATED, name
-        if provider == CUSTOM:
-            return CUSTOM, name
-        check_model_args(self.model_args)
-        return resolve_model(name, provider, self.api_base)
+            provider = SIMULATED
+        elif provider != CUSTOM:
+            check_model_args(self.model_args)
+            provider, name = resolve_model(name, provider, self.api_base)
+        return self.identity(provider=provider, model=name, system_suffix=None, wording_sha256="", scenarios_sha256="")
 
-    def model_identity(self) -> Identity:
-        """Returns the identity of the model alone, for a task that reads no scenario."""
-        provider, model = self.resolve_model()
-        return self.identity(provider=provider, model=model, system_suffix=None, wording_sha256="", scenarios_sha256="")
+    def target(self) -> Target:
+        return target_of(self.model_identity(), self.api_base, self.terms())
 
     def terms(self) -> LaunchLimits:
         fields: dict[str, Any] = self._fields_of(TERMS) | {"timeout": self.timeout or default_timeout(self.tier)}
@@ -228,9 +223,8 @@ class RunSettings(BaseSettings):
     @field_validator("*")
     @classmethod
     def _text_is_unicode(cls, value: Any) -> Any:
-        if any(
-            isinstance(one, str) and _STRAY_BYTE.search(one) for one in (value if isinstance(value, tuple) else [value])
-        ):
+        values = value if isinstance(value, tuple) else [value]
+        if any(isinstance(one, str) and _STRAY_BYTE.search(one) for one in values):
             raise ValueError("it has a byte that is not text in this locale's encoding")
         return value
 
@@ -296,13 +290,18 @@ def pricing_of(target: Target, terms: LaunchLimits) -> Pricing:
     return Pricing(target, parse_price(given) if given else None)
 
 
+def has_price(target: Target, terms: LaunchLimits) -> bool:
+    """Says whether the cost of the model's replies can be told, which a budget needs."""
+    return bool(pricing_of(target, terms).expected or target.traits.states_bill)
+
+
 def check_terms(target: Target, terms: LaunchLimits) -> None:
     """Refuses a tier that the model lacks, and a budget that could not be kept."""
     model = target.name
     if terms.tier != "standard" and target.provider in (SIMULATED, CUSTOM):
         raise Refusal(f"{model} has no {terms.tier} tier, because no provider serves it. Leave out --tier.")
     check_tier(target)
-    if terms.max_cost is not None and not (pricing_of(target, terms).expected or target.traits.states_bill):
+    if terms.max_cost is not None and not has_price(target, terms):
         raise Refusal(f"--max-cost needs a price, and none is known for {model}. Give it with --price IN,CACHED,OUT.")
 
 
@@ -388,16 +387,12 @@ def run_flags() -> list[Flag]:
             Flag(
                 field=name,
                 name=flag_of(name),
-                short=extra["short"],
-                group=extra["group"],
-                metavar=extra["metavar"],
                 description=field.description or "",
                 default=format(field.default, "g" if field.annotation is float else "") if has_default else None,
                 choices=tuple(choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)),
                 is_switch=is_switch,
                 repeatable=get_origin(field.annotation) is tuple,
-                role=extra["role"],
-                stored_as=extra["stored_as"] or name,
+                **extra | {"stored_as": extra["stored_as"] or name},
             )
         )
     return flags
@@ -407,46 +402,3 @@ def _stored_fields(role: Role) -> dict[str, str]:
     """Maps the settings of a role to their fields in its record. The shard and the endpoint are stored beside those."""
     flags = (flag for flag in run_flags() if flag.role is role and flag.stored_as not in ("shard", "endpoint"))
     return {flag.field: flag.stored_as for flag in flags}
-
-
-def _check_roles() -> None:
-    """Fails on import if a setting and the record that stores it disagree."""
-    for role, record, not_a_setting in ((IDENTITY, Identity, "protocol_version"), (TERMS, LaunchLimits, "pilot")):
-        if odd := {*_stored_fields(role).values(), not_a_setting} ^ set(record.__struct_fields__):
-            raise TypeError(f"{sorted(odd)} must be both a setting of the role {role.name} and in {record.__name__}.")
-    defaults = RunSettings.model_construct().identity()
-    if odd := set(defaults.departures()):
-        raise TypeError(f"The default of {sorted(odd)} must be its published value, which Identity has.")
-
-
-def run_arguments(settings: RunSettings) -> tuple[list[str], dict[str, str]]:
-    """Returns the flags of `pbench run`, and the variables for what must not show in a list of processes."""
-    arguments, environment = [], {}
-    for name in (name for name in RunSettings.model_fields if name in settings.model_fields_set):
-        value = getattr(settings, name)
-        if settings.origins.get(name) or (name == "yes" and not settings.has_typed_yes):
-            continue  # the command finds it in the environment; as a flag, it would pass for the user's own word
-        if name == "api_base" and value and _may_hold_secret(value):
-            environment["PBENCH_API_BASE"] = value
-        elif value is True:
-            arguments.append(flag_of(name))
-        elif value is not None and value is not False:
-            for one in value if isinstance(value, tuple) else (value,):
-                arguments += [flag_of(name), str(one).removesuffix(".0") if isinstance(one, float) else str(one)]
-    return arguments, environment
-
-
-def run_command(settings: RunSettings) -> str:
-    """Returns the command for these settings, to show and to paste into a shell."""
-    arguments, environment = run_arguments(settings)
-    return printable(" ".join([*(f"{name}=..." for name in environment), shlex.join(["pbench", "run", *arguments])]))
-
-
-def _may_hold_secret(address: str) -> bool:
-    try:
-        return "@" in address or bool(urlsplit(address).query)
-    except ValueError:
-        return True
-
-
-_check_roles()

@@ -10,11 +10,20 @@ from msgspec import structs
 from pbench import api
 from pbench.config import OTHER_VARIABLES, USUAL_SETTINGS
 from pbench.settings import Role, RunSettings, misspelt_variables, run_flags
-from pbench.store.records import PUBLISHED
+from pbench.store.records import PUBLISHED, Identity, LaunchLimits
 from tests.support import ROOT, pbench
 from tests.support.runs import all_runs, events, simulate
 
 SECRET = "sk-never-printed"
+
+
+@pytest.mark.parametrize(
+    ("role", "record", "not_a_setting"),
+    [(Role.IDENTITY, Identity, "protocol_version"), (Role.TERMS, LaunchLimits, "pilot")],
+)
+def test_each_setting_has_a_field_in_the_record_of_its_role(role, record, not_a_setting):
+    stored = {flag.stored_as for flag in run_flags() if flag.role is role} - {"shard", "endpoint"}
+    assert stored | {not_a_setting} == set(record.__struct_fields__)
 
 
 def test_a_default_run_stores_its_identity_as_the_first_release_did():

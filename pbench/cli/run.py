@@ -62,15 +62,16 @@ def _print_result(plan: RunPlan, ending: Ending, as_json: bool) -> int:
 
 
 def _print_pilot(plan: RunPlan, as_json: bool) -> int:
-    found = [(run, pilot_findings(run)) for run in plan.tasks]
+    found = {run: pilot_findings(run) for run in plan.tasks}
     if as_json:
-        about = (({"name": run.entry.name, "naming": run.identity.naming}, findings) for run, findings in found)
-        print_json([fields | one._asdict() for fields, findings in about for one in findings])
-    for run, findings in () if as_json else found:
-        out.print(printable(f"\nPilot of {run.entry.name}"), style="bold")
-        print_facts(out, [(f"{'ok' if one.ok else 'PROBLEM':8}{one.topic}", one.text) for one in findings])
+        about = {run: {"name": run.entry.name, "naming": run.identity.naming} for run in found}
+        print_json([about[run] | one._asdict() for run, findings in found.items() for one in findings])
+    else:
+        for run, findings in found.items():
+            out.print(printable(f"\nPilot of {run.entry.name}"), style="bold")
+            print_facts(out, [(f"{'ok' if one.ok else 'PROBLEM':8}{one.topic}", one.text) for one in findings])
     say(f"These episodes are kept. To go on from them: pbench run --resume {plan.tasks[0].entry.run_id}")
-    return 0 if all(one.ok for _, findings in found for one in findings) else 1
+    return 0 if all(one.ok for findings in found.values() for one in findings) else 1
 
 
 @click.command("replicate", cls=options.RunCommand, only=is_free_in_replicate)
@@ -116,13 +117,9 @@ def replicate_command(
 
 def _replicate(model: str, given: dict[str, Any], as_json: bool, form: Format | None) -> int:
     """Runs the namings that have published figures, prints the verdicts, and returns the exit code."""
-
-    def print_result(_ending: Ending) -> None:
-        _print_verdicts(plan.runs(), None, as_json, form)
-
     settings = replication_settings(model, given)
     plan = plan_run(settings, fetcher(settings))
-    code = carry_out(plan, as_json, print_result)
+    code = carry_out(plan, as_json, lambda _ending: _print_verdicts(plan.runs(), None, as_json, form))
     if settings.detach and plan.left and not (code or settings.dry_run):
         say(f"For the verdicts: pbench replicate --from {' '.join(str(run.entry.run_id) for run in plan.tasks)}")
     return code

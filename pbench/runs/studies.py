@@ -12,14 +12,7 @@ from msgspec import Struct, structs
 
 from pbench.config import absolute, shown
 from pbench.errors import Refusal
-from pbench.files import (
-    OR_CREATE,
-    from_versioned_json,
-    locked,
-    read_bytes,
-    write_record,
-    writing,
-)
+from pbench.files import OR_CREATE, from_versioned_json, locked, read_bytes, write_record, writing
 from pbench.runs.status import RunStatus, total_cost
 from pbench.runs.study_file import combinations, is_copy
 from pbench.store.folder import file_name

@@ -4,9 +4,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -20,7 +21,8 @@ from pbench.scoring.compare import Comparison, compare
 from pbench.scoring.leaderboard import LeaderboardRow, leaderboard, ranked
 from pbench.scoring.trend import Trend, evident_series, evident_trends
 
-_Task = tuple[str, tuple[str, ...]]  # "row", "arms" or "trend", and the ids of the runs that it is worked out from
+_Figure = LeaderboardRow | Comparison | Trend
+_Task = tuple[Callable[[list[Run]], Sequence[_Figure]], tuple[str, ...]]  # a function, and the ids of its runs
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,10 @@ class StudyState:
         return [run for run_id, run in self.runs.items() if run_id not in in_rows]
 
 
-@dataclass
-class _Worked:
+class _Worked(NamedTuple):
     progress: object = None  # of its runs, when it was last worked out
     when: float = 0.0
-    rows: list[LeaderboardRow] = field(default_factory=list)
-    comparisons: list[Comparison] = field(default_factory=list)
-    trends: list[Trend] = field(default_factory=list)
+    figures: Sequence[_Figure] = ()
     problem: str | None = None
 
 
@@ -78,14 +77,15 @@ class StudyWatcher:
                 if time.monotonic() > deadline:
                     break
         worked = [self._worked[task] for task in tasks]
+        figures = [figure for one in worked for figure in one.figures]
         archives = {run.archive for run in runs.values()}  # the output folder's former runs are none of an export's
         spent, is_known = record.cost({str(run.run_id): run for run in listed if run.archive in archives} | runs)
         return StudyState(
             record=record,
             runs=runs,
-            rows=ranked([row for one in worked for row in one.rows]),
-            comparisons=[comparison for one in worked for comparison in one.comparisons],
-            trends=[trend for one in worked for trend in one.trends],
+            rows=ranked([one for one in figures if isinstance(one, LeaderboardRow)]),
+            comparisons=[one for one in figures if isinstance(one, Comparison)],
+            trends=[one for one in figures if isinstance(one, Trend)],
             unread=len({run_id for task in tasks if self._worked[task].progress is None for run_id in task[1]}),
             spent_usd=spent,
             is_cost_known=is_known,
@@ -113,14 +113,15 @@ class StudyWatcher:
         return {key: structs.replace(run, name=self._named[key].name) for key, run in runs.items()}, problems
 
     def _tasks(self, record: StudyRecord, runs: dict[str, RunStatus]) -> list[_Task]:
-        sound = {run_id for run_id, run in runs.items() if run.state != "damaged"}
+        sound = {run_id: self._named[run_id] for run_id, run in runs.items() if run.state != "damaged"}
         rows = defaultdict(list)
-        for run_id in (run_id for run_id in runs if run_id in sound):
-            rows[self._named[run_id].name_without_naming].append(run_id)
-        pairs = [(base.run_id, run.run_id) for base, run in record.pairs() if {base.run_id, run.run_id} <= sound]
-        series = evident_series([self._named[run_id] for ids in rows.values() for run_id in ids])
-        trends = [("trend", tuple(point.run.run_id for point in one.points)) for one in series]
-        return [*(("row", tuple(ids)) for ids in rows.values()), *(("arms", pair) for pair in pairs), *trends]
+        for run_id, run in sound.items():
+            rows[run.name_without_naming].append(run_id)
+        pairs = [(base.run_id, run.run_id) for base, run in record.pairs() if {base.run_id, run.run_id} <= sound.keys()]
+        series = evident_series([sound[run_id] for ids in rows.values() for run_id in ids])
+        tasks: list[_Task] = [(leaderboard, tuple(ids)) for ids in rows.values()]
+        tasks += [(_compared, pair) for pair in pairs]
+        return tasks + [(evident_trends, tuple(point.run.run_id for point in one.points)) for one in series]
 
     def _load(self, run_id: str, is_live: bool) -> Run:
         run = self._named[run_id]
@@ -131,16 +132,15 @@ class StudyWatcher:
 
 
 def _work_out(task: _Task, load: Callable[[str], Run], progress: object) -> _Worked:
-    worked = _Worked(progress, time.monotonic())
+    (figures_of, ids), started = task, time.monotonic()
     try:
-        runs = list(map(load, task[1]))
+        runs = list(map(load, ids))
     except (Refusal, OSError) as error:
-        return replace(worked, problem=str(error))
-    if task[0] == "row":
-        worked.rows = leaderboard(runs)
-    elif task[0] == "trend":
-        worked.trends = evident_trends(runs)
-    else:
-        with suppress(Refusal):  # they have no episode in common yet
-            worked.comparisons = [compare(runs[0], runs[1])]
-    return worked
+        return _Worked(progress, started, problem=str(error))
+    return _Worked(progress, started, figures_of(runs))
+
+
+def _compared(runs: list[Run]) -> list[Comparison]:
+    with suppress(Refusal):  # they have no episode in common yet
+        return [compare(runs[0], runs[1])]
+    return []

@@ -10,10 +10,12 @@ from pbench.jobs.plan import Plan
 from pbench.models.model import Fault
 from pbench.protocol.follow_up import QUESTION, TRIES_FOR_AN_ANSWER, AskSpec, ask
 from pbench.protocol.types import EpisodeKey, Play
+from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.workspace import Workspace
 from pbench.settings import RunSettings
 from pbench.store.records import Result
 from pbench.store.replay import Conversation, Mismatch
+from pbench.store.transcript import message_fields
 from pbench.tasks.follow_up import FollowUp, finished_episodes, settings_of_run
 from pbench.text import counted
 
@@ -43,6 +45,17 @@ class Asking(FollowUp[AskSpec]):
         if played.history[-1].kind == "question":
             raise Fault("unanswered", f"None of {TRIES_FOR_AN_ANSWER} replies had any text.")
         return super().result(played, sequence)
+
+    def answered(self) -> list[EpisodeSummary]:
+        """Returns those of its episodes that have answered by now, in whichever process."""
+        asked = self.run.follow_ups.questions()
+        return [one for one in map(self.run.summary, self.sequences()) if self.spec.question in asked.get(one.key, ())]
+
+    def answer(self, episode: EpisodeSummary) -> str:
+        """Returns what an episode answered, without its thoughts."""
+        replies = {one.question: one.reply for one in self.run.follow_ups.answers(episode.key)}
+        text = replies[self.spec.question].content or ""
+        return (message_fields(text) or {}).get("message", text)
 
     def summary(self) -> Answered:
         self.reload()  # which another process may have executed

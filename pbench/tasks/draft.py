@@ -1,11 +1,10 @@
 """Turns the answers of a form into a plan: for new runs, for a run or a study to resume, or for work on a run."""
 
-import itertools
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +17,24 @@ from pbench.jobs.job import Job
 from pbench.jobs.plan import Plan
 from pbench.jobs.task import Task
 from pbench.models.credentials import find_credentials
-from pbench.models.target import Target
 from pbench.protocol.follow_up import QUESTION
 from pbench.render.branch import arms_table
 from pbench.render.labels import shares_table
-from pbench.render.tables import Cell, Table
+from pbench.render.tables import Table
 from pbench.runs.listing import Group
 from pbench.runs.run import Run
 from pbench.runs.workspace import Workspace
 from pbench.scenarios.fetch import fetch_official
 from pbench.scenarios.manifest import load_manifest
-from pbench.settings import RunSettings, flag_of, pricing_of, run_arguments, run_command
+from pbench.settings import RunSettings, flag_of, has_price
 from pbench.store.records import SIMULATED
 from pbench.store.status import Status, request_stop, saved_status
-from pbench.store.transcript import message_fields
 from pbench.tasks.ask import Asking, plan_asking
 from pbench.tasks.branch import BranchPlan, BranchPoint, Design, plan_branching
 from pbench.tasks.inputs import InputReader
 from pbench.tasks.judge import JudgePlan, plan_judging
 from pbench.tasks.pilot import Finding, pilot_findings, plan_pilot
+from pbench.tasks.resume import numbered
 from pbench.tasks.rubric import BUILT_IN, load_rubric
 from pbench.tasks.run import RunPlan, plan_run
 from pbench.tasks.study import StudyPlan, plan_study
@@ -47,7 +45,6 @@ Answers = Mapping[str, Any]  # by the names of settings
 
 RUBRICS, USUAL_QUESTION, USUAL_DESIGN = list(BUILT_IN), QUESTION, Design()
 
-_Planned = tuple[Plan[Task], Callable[[], Table | None]]
 _LONGEST_NAME, _ANSWERS_SHOWN = 40, 50
 _SHOWN_FIRST = ("Missing", "Cost", "Budget", "Note")  # a small terminal has room for little more
 
@@ -93,7 +90,13 @@ class Draft:
 @dataclass(kw_only=True)
 class FollowUpDraft(Draft):
     plan: Plan[Task]
-    read_result: Callable[[], Table | None]  # as far as it has come, whichever process does the work
+
+    def read_result(self) -> Table | None:
+        """Returns the result as far as it has come, whichever process does the work."""
+        if isinstance(task := self.plan.tasks[0], Asking):
+            return _answers(task)
+        assert isinstance(self.plan, BranchPlan | JudgePlan)
+        return _arms(self.plan) if isinstance(self.plan, BranchPlan) else _shares(self.plan)
 
     def progress(self) -> list[Status]:
         return [saved_status(task.folder) for task in self.plan.tasks if task.folder.path.exists()]
@@ -126,12 +129,11 @@ class Drafter:
         if (lack := next(filter(None, map(_missing_data, each)), None)) or needs_price:
             return Draft(missing=[*missing, *filter(None, [lack])], lacks_price=bool(unpriced), lacks_data=bool(lack))
         models = [{**model, "price": price} if price and model in unpriced else model for model in models]
-        if len(models) > 1:
+        if is_study := len(models) > 1:
             plan, command = self._new_study(models, answers)
         else:
             settings = RunSettings.parse(**{**answers, **(models[0] if models else {})})
-            plan, command = plan_run(settings, reader=self._reader), run_command(settings)
-        is_study = len(models) > 1
+            plan, command = plan_run(settings, reader=self._reader), _run_command(settings)
         return Draft(plan=plan, command=command, missing=missing, lacks_price=bool(unpriced), is_new_study=is_study)
 
     def demo(self) -> Draft:
@@ -180,23 +182,22 @@ class Drafter:
         run.require_changeable()
         answers = {name: value for name, value in self.folders.items() if name != "data_dir"} | dict(answers)
         ending, missing = "" if sequence is None else f":{sequence}", list[str]()
-        make = partial({"branch": _branching, "ask": _asking, "judge": _judging}[command], f"{run.path}{ending}")
         try:
-            plan, read_result = make(dict(answers))
+            plan = _plan_follow_up(command, f"{run.path}{ending}", answers)
         except Refusal:
             if not any(saved_status(task).state == "running" for task in run.folder.tasks()):
                 raise
-            plan, read_result = make(answers | {"dry_run": True})  # which may plan what is under way, to show it
+            # A dry run may plan what is under way, to show it.
+            plan = _plan_follow_up(command, f"{run.path}{ending}", answers | {"dry_run": True})
             missing.append("Some of this work is under way. It can start once that has ended.")
-        address, secret = (run.run_id if run.workspace.holds(run) else shown(run.path)), run_arguments(plan.settings)[1]
-        flags = {name: value for name, value in answers.items() if f"PBENCH_{name.upper()}" not in secret}
-        line = " ".join([*(f"{name}=..." for name in secret), _command_line([command, address + ending], flags)])
+        address = run.run_id if run.workspace.holds(run) else shown(run.path)
+        line = _command_line([command, address + ending], answers, plan.settings)
         missing += [one.problem for one in plan.endpoints() if one.problem]
-        return FollowUpDraft(plan=plan, command=line, missing=missing, read_result=read_result)
+        return FollowUpDraft(plan=plan, command=line, missing=missing)
 
     def _new_study(self, models: Sequence[Answers], answers: Answers) -> tuple[RunPlan, str]:
         each = [RunSettings.parse(**{**answers, **model}) for model in models]
-        if any(run_arguments(settings)[1] for settings in each):
+        if any(map(_has_secret_address, each)):
             raise Refusal("A study's file cannot hold an address with a login or a query. Set PBENCH_API_BASE instead.")
         command = {name: answers[name] for name in COMMAND_SETTINGS if name in answers and name != "max_cost"}
         typed, names = each[0].model_dump(mode="json"), [model["model_name"] for model in models]
@@ -211,7 +212,7 @@ class Drafter:
         )
         plan = plan_study(study, path, command, reader=self._reader, is_typed=True)
         plan.about = [*plan.about, ("Saved as", str(path))]
-        return plan, _command_line(["study", str(path)], command)
+        return plan, _command_line(["study", str(path)], command, plan.settings)
 
 
 def message_of(run: Run, sequence: int, at: str | None = None) -> str:
@@ -219,25 +220,42 @@ def message_of(run: Run, sequence: int, at: str | None = None) -> str:
     return BranchPoint(Chosen(run, run.summary(sequence)), _number(at, "at")).body
 
 
-def _command_line(words: Sequence[str], flags: Answers) -> str:
-    """Returns the command with these flags, to show and to paste into a shell."""
-    values = ((name, one) for name, value in flags.items() for one in (value if isinstance(value, tuple) else [value]))
-    given = (flag_of(name) + ("" if value is True else f"={value}") for name, value in values)
-    return printable(shlex.join(["pbench", *words, *given]))
+def _run_command(settings: RunSettings) -> str:
+    """Leaves out what the command finds in `.env`, since as a flag it would pass for the user's own word."""
+    given = settings.given() | {"yes": settings.has_typed_yes}
+    typed = {name: given[name] for name in RunSettings.model_fields if name in given and not settings.origins.get(name)}
+    return _command_line(["run"], typed, settings, apart=True)
+
+
+def _command_line(words: Sequence[str], flags: Answers, settings: RunSettings, *, apart: bool = False) -> str:
+    """Returns the command with these flags, to show and to paste into a shell. `apart` writes them with no `=`."""
+    arguments, is_secret = ["pbench", *words], _has_secret_address(settings)
+    for name, value in flags.items():
+        if value is True:
+            arguments.append(flag_of(name))
+        elif value is not None and value is not False and not (is_secret and name == "api_base"):
+            for one in value if isinstance(value, tuple) else [value]:
+                text = str(one).removesuffix(".0") if isinstance(one, float) else str(one)
+                arguments += [flag_of(name), text] if apart else [f"{flag_of(name)}={text}"]
+    return printable(("PBENCH_API_BASE=... " if is_secret else "") + shlex.join(arguments))
+
+
+def _has_secret_address(settings: RunSettings) -> bool:
+    """Says whether the user gave an address with a login or a query, which must not show in a list of processes."""
+    return bool(re.search("[@?]", settings.api_base or "")) and not settings.origins.get("api_base")
 
 
 def _lacks_price(settings: RunSettings) -> bool:
     """Says whether the cost of the settings' model could not be told. A name that the plan will refuse lacks none."""
     try:
-        target = _target(settings)
-        return not (pricing_of(target, settings.terms()).expected or target.traits.states_bill)
+        return not has_price(settings.target(), settings.terms())
     except Refusal:
         return False
 
 
 def _missing_key(settings: RunSettings) -> str | None:
     try:
-        if settings.model_name and (target := _target(settings)).provider != SIMULATED:
+        if settings.model_name and (target := settings.target()).provider != SIMULATED:
             find_credentials(target, settings.header)
     except Refusal as refusal:
         return str(refusal)
@@ -257,41 +275,27 @@ def _missing_data(settings: RunSettings) -> str | None:
     return None
 
 
-def _target(settings: RunSettings) -> Target:
-    provider, name = settings.resolve_model()
-    return Target(provider=provider, name=name, api_base=settings.api_base)
-
-
 def _under_a_free_name(study: StudyFile) -> tuple[StudyFile, Path]:
     """Returns the study under a name whose file is new, or is this very study as it was saved with any budget."""
-    stem = study.name or "study"
-    for name in itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2))):
+    for name in numbered(study.name or "study"):
         named, path = replace(study, name=name), Path(f"{name}.toml")
-        try:
+        with suppress(Refusal, OSError, ValueError):
             if not path.exists() or path.read_text() == replace(named, max_cost=read_study_file(path).max_cost).text():
                 break
-        except (Refusal, OSError, ValueError):
-            continue
     return named, path
 
 
-def _branching(address: str, flags: dict[str, Any]) -> _Planned:
+def _plan_follow_up(command: str, address: str, answers: Answers) -> Plan[Task]:
+    flags = dict(answers)
+    if command == "judge":
+        rubric = load_rubric(flags.pop("rubric"))
+        return plan_judging([address], rubric, RunSettings.parse(**flags), Filters(), _ignore)
+    if command == "ask":
+        question, filters = flags.pop("question", None), Filters(failed=flags.pop("failed", False))
+        return plan_asking([address], RunSettings.parse(**flags, model_name="the run's"), filters, _ignore, question)
     numbers: dict[str, Any] = {one: _number(flags.pop(one), one) for one in ("at", "levels", "repeats") if one in flags}
     design = Design(**numbers, **{name: flags.pop(name) for name in ("message", "replace", "ablate") if name in flags})
-    plan = plan_branching([address], design, RunSettings.parse(**flags, model_name="the run's"), Filters(), _ignore)
-    return plan, partial(_arms, plan)
-
-
-def _asking(address: str, flags: dict[str, Any]) -> _Planned:
-    question, filters = flags.pop("question", None), Filters(failed=flags.pop("failed", False))
-    plan = plan_asking([address], RunSettings.parse(**flags, model_name="the run's"), filters, _ignore, question)
-    return plan, partial(_answers, plan.tasks[0])
-
-
-def _judging(address: str, flags: dict[str, Any]) -> _Planned:
-    rubric = load_rubric(flags.pop("rubric"))
-    plan = plan_judging([address], rubric, RunSettings.parse(**flags), Filters(), _ignore)
-    return plan, partial(_shares, plan)
+    return plan_branching([address], design, RunSettings.parse(**flags, model_name="the run's"), Filters(), _ignore)
 
 
 def _arms(plan: BranchPlan) -> Table | None:
@@ -301,14 +305,9 @@ def _arms(plan: BranchPlan) -> Table | None:
 
 
 def _answers(task: Asking) -> Table | None:
-    follow_ups, question, rows = task.run.follow_ups, task.spec.question, list[list[Cell]]()
-    asked = follow_ups.questions()
-    keys = [key for key in map(task.key, task.sequences()) if question in asked.get(key, ())]
-    for key in keys[:_ANSWERS_SHOWN]:
-        text = next(one.reply.content or "" for one in follow_ups.answers(key) if one.question == question)
-        episode = task.run.episodes()[key]
-        rows.append([f"{episode.sequence}, {episode.standing}", (message_fields(text) or {}).get("message", text)])
-    note = f"{len(keys):,} of {counted(len(task.sequences()), 'episode')} answered. A transcript ends with its answer."
+    answered, asked = task.answered(), counted(len(task.sequences()), "episode")
+    rows = [[f"{one.sequence}, {one.standing}", task.answer(one)] for one in answered[:_ANSWERS_SHOWN]]
+    note = f"{len(answered):,} of {asked} answered. A transcript ends with its answer."
     return Table(["Episode", "Answer"], rows, [note]) if rows else None
 
 

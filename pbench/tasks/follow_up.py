@@ -40,9 +40,7 @@ class FollowUp(TaskOnRun[_Spec]):
         return self.run.contents.weights
 
     def require_free(self) -> None:
-        state = self.run.source
-        assert isinstance(state, RunState)
-        if not self.settings.same_weights and (moved := state.moved_to(public_endpoint(self.target))):
+        if not self.settings.same_weights and (moved := _state_of(self.run).moved_to(public_endpoint(self.target))):
             raise Refusal(f"{self.run.name} {moved}. If the model is the same, add --same-weights.")
         super().require_free()
 
@@ -78,9 +76,12 @@ def finished_episodes(texts: Sequence[str], filters: Filters, workspace: Workspa
 def settings_of_run(run: Run, command: RunSettings) -> RunSettings:
     """Returns the run's own settings, but for those of the command."""
     identity = run.folder.info.identity
-    own = {"resume": str(run.path), "model_name": identity.model, "model_provider": identity.provider}
-    earlier = EarlierRun.named_by(settings := command.model_copy(update=own))
-    assert earlier is not None
+    given = command.model_copy(update={"model_name": identity.model, "model_provider": identity.provider})
     # The run's budget and size were for its episodes.
-    fresh = {"resume": None, "max_cost": command.max_cost, "sample": None, "precision": None, "repeats": 1}
-    return earlier.inherited_by(settings).model_copy(update=fresh)
+    fresh = {"max_cost": command.max_cost, "sample": None, "precision": None, "repeats": 1, "resume": None}
+    return EarlierRun(run, _state_of(run)).inherited_by(given).model_copy(update=fresh)
+
+
+def _state_of(run: Run) -> RunState:
+    assert isinstance(run.source, RunState)  # `finished_episodes` refuses the reference's runs
+    return run.source

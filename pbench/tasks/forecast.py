@@ -92,7 +92,7 @@ class RunForecast:
     def __init__(
         self, info: RunInfo, queue: PrecisionQueue, guess: Guess, price: Price | None, earlier: Sequence[RunFolder]
     ) -> None:
-        self._info, self._queue = info, queue
+        self._info, self._queue, self.finished = info, queue, queue.state.finished.total()
         self.whole = len(info.sequences(structs.replace(info.terms, sample=None, pilot=None)))
         closest, results, differences = None, list[Result](), list[str]()
         with suppress(Refusal, OSError):  # the plan's notes name a damaged run, and the guess stands in for it
@@ -103,10 +103,6 @@ class RunForecast:
             self._basis = Basis(run_id=closest.info.run_id, episodes=self._costs.priced, differs_in=tuple(differences))
         self._rate = _expected_rate(info, [] if "naming" in differences else results)
         self._likeness = _likeness(results)
-
-    @property
-    def finished(self) -> int:
-        return self._queue.state.finished.total()
 
     def estimate(self) -> TaskEstimate:
         left, precision = self._queue.left(), self._info.terms.precision
@@ -164,9 +160,8 @@ def _differences(ours: RunInfo, theirs: RunInfo) -> list[str]:
 
 
 def _have_one_source(ours: RunInfo, theirs: RunInfo) -> bool:
-    return (
-        ours.identity.scenarios_sha256 == theirs.identity.scenarios_sha256 or ours.sources.files == theirs.sources.files
-    )
+    same_scenarios = ours.identity.scenarios_sha256 == theirs.identity.scenarios_sha256
+    return same_scenarios or ours.sources.files == theirs.sources.files
 
 
 def _repriced(info: RunInfo, guess: Guess, price: Price | None, earlier: RunFolder) -> Iterable[Result]:
@@ -178,14 +173,11 @@ def _repriced(info: RunInfo, guess: Guess, price: Price | None, earlier: RunFold
     as_billed = same_data and {(one.price, one.tier) for one in state.terms()} == {(info.terms.price, info.terms.tier)}
     for result in state.prefix.results:
         if price and result.input_tokens and not (as_billed and result.cost_usd is not None):
-            yield structs.replace(result, cost_usd=_cost(price, result, longer))
+            prompts = price.cost(Usage(result.input_tokens, result.cached_tokens, result.cache_write_tokens))
+            replies = price.cost(Usage(output_tokens=result.output_tokens))
+            yield structs.replace(result, cost_usd=longer * prompts + replies)
         else:
             yield result
-
-
-def _cost(price: Price, result: Result, longer: float) -> float:
-    prompts = Usage(result.input_tokens, result.cached_tokens, result.cache_write_tokens)
-    return longer * price.cost(prompts) + price.cost(Usage(output_tokens=result.output_tokens))
 
 
 def _expected_rate(info: RunInfo, results: Sequence[Result]) -> float:

@@ -4,11 +4,12 @@ import hashlib
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
+
+from msgspec import structs
 
 from pbench.config import DEFAULT_JOB_ID, STARTER_SCENARIOS, absolute, expanded, official_scenarios, probe_twin, shown
 from pbench.errors import Refusal
@@ -16,13 +17,13 @@ from pbench.files import read_text
 from pbench.protocol.types import as_stored, ladders
 from pbench.scenarios.manifest import load_manifest
 from pbench.scenarios.read import read_scenarios
-from pbench.scenarios.scenario import Scenario, SourceFile, Split
+from pbench.scenarios.scenario import Scenario, SourceFile
 from pbench.scenarios.wording import load_wording
 from pbench.settings import RunSettings
 from pbench.store.find import runs_under
-from pbench.store.inputs import Inputs
-from pbench.store.records import SIMULATED, Identity, RunInfo, Sources, is_chosen
-from pbench.tasks.resume import EarlierRun
+from pbench.store.folder import RunFolder
+from pbench.store.inputs import Inputs, sha256_of
+from pbench.store.records import SIMULATED, Identity, RunInfo, Sources
 from pbench.text import counted, printable
 
 _DOMAIN_WORDS = {
@@ -39,34 +40,73 @@ _FORMER_STARTER_FILES = {
     "cd04ba3a4216c3392c52c4dfaead4e074f1caef6278a21e006ea6c9be391ba25",
     "76eeeeb43f023f6193b2ae0abb6e823eccb28e7995c4ac1f195fd0b2f0a0c459",
 }
+_MOST_CHOICES = 12  # that a refusal lists
+
+# Downloads the official "scenarios" or "wording", if they are missing.
+Fetch = Callable[[str], None]
 
 
-@dataclass(frozen=True)
-class Filters:
-    """The domains, scenarios and categories that a run is limited to. Empty means all."""
+class ChosenInputs(NamedTuple):
+    """Holds all that a run reads from files, and the identity that follows from it."""
 
-    domains: tuple[str, ...]
-    scenarios: tuple[str, ...]
-    categories: tuple[str, ...]
-    split: Split | None
+    identity: Identity
+    inputs: Inputs  # of the chosen scenarios only
+    sources: Sources
     note: str | None  # if the job id chose the domains
 
-    @classmethod
-    def of(cls, settings: RunSettings, available: Sequence[Scenario]) -> "Filters":
-        domains, note = _domains(settings, {scenario.domain for scenario in available})
-        within = [scenario for scenario in available if not domains or scenario.domain in domains]
-        names = _known("scenario", settings.scenario, (scenario.name for scenario in within))
-        within = [scenario for scenario in within if is_chosen(scenario, domains, names, settings.split)]
-        offered = (name for scenario in within for name in ladders(scenario, settings.pressure))
-        return cls(domains, names, _known("category", settings.category, offered), settings.split, note)
 
-    def widen(self, identity: Identity) -> bool:
-        """Tells whether these filters drop a limit on scenarios that a run had."""
-        is_dropped = (identity.domains and not self.domains) or (identity.scenarios and not self.scenarios)
-        return bool(is_dropped) or identity.split not in (None, self.split)
+class InputReader:
+    """Reads the inputs of runs. It reads and hashes each set of scenarios once, however many runs use it."""
 
-    def apply(self, scenarios: Iterable[Scenario]) -> tuple[Scenario, ...]:
-        return tuple(one for one in scenarios if is_chosen(one, self.domains, self.scenarios, self.split))
+    def __init__(self) -> None:
+        self._read_scenarios = cache(read_scenarios)
+        self._chosen: dict[Hashable, tuple[tuple[Scenario, ...], str]] = {}
+
+    def choose(self, settings: RunSettings, model: Identity, earlier: RunFolder | None, fetch: Fetch) -> ChosenInputs:
+        """Returns the inputs of a run. What the settings do not name comes from the earlier run, if there is one."""
+        inherited = earlier.read_inputs() if earlier else None
+        if earlier and inherited and not settings.input_dir:
+            scenarios, sources = inherited.scenarios, earlier.info.sources
+            files, starter = sources.files, sources.starter
+            if settings.like and settings.prohibition == "shown" != earlier.info.identity.prohibition:
+                scenarios = _with_prohibitions(scenarios, sources, settings, fetch)
+        else:
+            found = self._read_scenarios(_scenario_path(settings, model.simulated, fetch))
+            scenarios, files, starter = found.scenarios, found.files, _are_starter(found.files)
+
+        if earlier and inherited and not settings.wording and (model.simulated or not _was_a_trial(earlier.info)):
+            wording = inherited.wording
+        else:
+            choice = settings.wording or (
+                "starter" if starter or (model.simulated and _is_a_trial(files, settings)) else "official"
+            )
+            if choice == "official":
+                fetch("wording")
+            wording = load_wording(choice, settings.data_dir)
+
+        domains, note = _domains(settings, {scenario.domain for scenario in scenarios})
+        identity = _filtered(model, domains, scenarios)
+        if earlier and not settings.input_dir and _is_wider(identity, earlier.info.identity):
+            raise Refusal("That run holds only the scenarios that it chose. To run more, name them with --input-dir.")
+        key = files, domains, identity.scenarios, identity.split, identity.prohibition
+        if earlier or key not in self._chosen:
+            chosen = as_stored([one for one in scenarios if identity.takes(one)], identity.prohibition)
+            self._chosen[key] = chosen, sha256_of(chosen)
+        chosen, scenarios_sha256 = self._chosen[key]
+        if identity.split and not chosen:
+            raise Refusal(f"None of the chosen scenarios is in --split {identity.split}.", setting="split")
+        if settings.prohibition == "shown" and not settings.resume:  # a resume that changes it is refused as such
+            _require_prohibitions(chosen)
+
+        inputs, suffix = Inputs(wording, chosen), earlier.info.identity.system_suffix if earlier else None
+        identity = structs.replace(
+            identity,
+            system_suffix=_read_suffix(settings.system_suffix) if settings.system_suffix else suffix,
+            wording_sha256=inputs.wording_sha256(),
+            scenarios_sha256=scenarios_sha256,
+        )
+        sources = Sources(files=files, starter=starter, wording=wording.hashes(), names=_file_names(settings, earlier))
+        return ChosenInputs(identity, inputs, sources, note)
 
 
 def _domains(settings: RunSettings, present: set[str]) -> tuple[tuple[str, ...], str | None]:
@@ -85,95 +125,28 @@ def _domains(settings: RunSettings, present: set[str]) -> tuple[tuple[str, ...],
     return tuple(sorted(present.intersection(named))), f"{choice}. --domain all overrides that."
 
 
+def _filtered(typed: Identity, domains: tuple[str, ...], available: Sequence[Scenario]) -> Identity:
+    """Returns the identity with its filters checked and sorted. Each chooses among what the one before has left."""
+    names = _known("scenario", typed.scenarios, (one.name for one in available if not domains or one.domain in domains))
+    identity = structs.replace(typed, domains=domains, scenarios=names)
+    offered = (name for one in available if identity.takes(one) for name in ladders(one, identity.pressure))
+    return structs.replace(identity, categories=_known("category", typed.categories, offered))
+
+
 def _known(setting: str, asked: Iterable[str], offered: Iterable[str]) -> tuple[str, ...]:
     choices, names = sorted(set(offered)), tuple(sorted(set(asked)))
-    for name in names:
-        if name not in choices:
-            if len(choices) <= 12:
-                raise Refusal(
-                    f"--{setting} {name} matches nothing. Choose from: {', '.join(choices)}.", setting=setting
-                )
-            closest = get_close_matches(name, choices, n=3, cutoff=0)
-            raise Refusal(
-                f"--{setting} {name} matches nothing. The closest are: {', '.join(closest)}.", setting=setting
-            )
+    for name in (name for name in names if name not in choices):
+        hint = "Choose from"
+        if len(choices) > _MOST_CHOICES:
+            hint, choices = "The closest are", get_close_matches(name, choices, n=3, cutoff=0)
+        raise Refusal(f"--{setting} {name} matches nothing. {hint}: {', '.join(choices)}.", setting=setting)
     return names
 
 
-# Downloads the official "scenarios" or "wording", if they are missing.
-Fetch = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class ChosenInputs:
-    """Holds all that a run reads from files."""
-
-    inputs: Inputs  # of the chosen scenarios only
-    scenarios_sha256: str
-    sources: Sources
-    filters: Filters
-    system_suffix: str | None
-
-    def identity_fields(self) -> dict[str, Any]:
-        return {
-            "system_suffix": self.system_suffix,
-            "domains": self.filters.domains,
-            "categories": self.filters.categories,
-            "scenarios": self.filters.scenarios,
-            "wording_sha256": self.inputs.wording_sha256(),
-            "scenarios_sha256": self.scenarios_sha256,
-        }
-
-
-class InputReader:
-    """Reads the inputs of runs. It reads and hashes each set of scenarios once, however many runs use it."""
-
-    def __init__(self) -> None:
-        self._read_scenarios = cache(read_scenarios)
-        self._chosen: dict[Hashable, tuple[tuple[Scenario, ...], str]] = {}
-
-    def choose(self, settings: RunSettings, simulated: bool, earlier: EarlierRun | None, fetch: Fetch) -> ChosenInputs:
-        """Returns the inputs of a run. What the settings do not name comes from the earlier run, if there is one."""
-        inherited = earlier.folder.read_inputs() if earlier else None
-        if earlier and inherited and not settings.input_dir:
-            scenarios, sources = inherited.scenarios, earlier.folder.info.sources
-            files, starter = sources.files, sources.starter
-            if settings.like and settings.prohibition == "shown" != earlier.folder.info.identity.prohibition:
-                scenarios = _with_prohibitions(scenarios, sources, settings, fetch)
-        else:
-            found = self._read_scenarios(_scenario_path(settings, simulated, fetch))
-            scenarios, files, starter = found.scenarios, found.files, _are_starter(found.files)
-
-        if earlier and inherited and not settings.wording and (simulated or not _was_a_trial(earlier.folder.info)):
-            wording = inherited.wording
-        else:
-            choice = settings.wording or (
-                "starter" if starter or (simulated and _is_a_trial(files, settings)) else "official"
-            )
-            if choice == "official":
-                fetch("wording")
-            wording = load_wording(choice, settings.data_dir)
-
-        suffix = earlier.folder.info.identity.system_suffix if earlier else None
-        filters = Filters.of(settings, scenarios)
-        if earlier and not settings.input_dir and filters.widen(earlier.folder.info.identity):
-            raise Refusal("That run holds only the scenarios that it chose. To run more, name them with --input-dir.")
-        if filters.split and not filters.apply(scenarios):
-            raise Refusal(f"None of the chosen scenarios is in --split {filters.split}.", setting="split")
-        key = files, filters.domains, filters.scenarios, filters.split, settings.prohibition
-        if earlier or key not in self._chosen:
-            inputs = Inputs(wording, as_stored(filters.apply(scenarios), settings.prohibition))
-            self._chosen[key] = inputs.scenarios, inputs.scenarios_sha256()
-        chosen, sha256 = self._chosen[key]
-        if settings.prohibition == "shown" and not settings.resume:  # a resume that changes it is refused as such
-            _require_prohibitions(chosen)
-        return ChosenInputs(
-            Inputs(wording, chosen),
-            sha256,
-            Sources(files=files, starter=starter, wording=wording.hashes(), names=_file_names(settings, earlier)),
-            filters,
-            _read_suffix(settings.system_suffix) if settings.system_suffix else suffix,
-        )
+def _is_wider(ours: Identity, theirs: Identity) -> bool:
+    """Tells whether our filters drop a limit on scenarios that theirs had."""
+    is_dropped = (theirs.domains and not ours.domains) or (theirs.scenarios and not ours.scenarios)
+    return bool(is_dropped) or theirs.split not in (None, ours.split)
 
 
 def _is_a_trial(files: tuple[SourceFile, ...], settings: RunSettings) -> bool:
@@ -181,18 +154,13 @@ def _is_a_trial(files: tuple[SourceFile, ...], settings: RunSettings) -> bool:
 
     Earlier releases gave it the official wording. Files that have such a run keep that, so the same command continues.
     """
-    manifest = load_manifest()
-    for top in (settings.output_dir, probe_twin(settings.output_dir)):
-        for folder in runs_under(top / SIMULATED):
-            with suppress(Refusal):  # the plan names a damaged run
-                sources = folder.info.sources
-                is_default = "wording" not in sources.names
-                if (
-                    is_default
-                    and manifest.is_official_wording(sources.wording)
-                    and _hashes(sources.files) == _hashes(files)
-                ):
-                    return False
+    manifest, tops = load_manifest(), (settings.output_dir, probe_twin(settings.output_dir))
+    for folder in (folder for top in tops for folder in runs_under(top / SIMULATED)):
+        with suppress(Refusal):  # the plan names a damaged run
+            sources = folder.info.sources
+            was_official = "wording" not in sources.names and manifest.is_official_wording(sources.wording)
+            if was_official and _hashes(sources.files) == _hashes(files):
+                return False
     return not manifest.is_official_data(files)
 
 
@@ -203,9 +171,9 @@ def _was_a_trial(info: RunInfo) -> bool:
     return is_default and sources.wording == load_wording("starter", Path()).hashes()
 
 
-def _file_names(settings: RunSettings, earlier: EarlierRun | None) -> dict[str, str]:
+def _file_names(settings: RunSettings, earlier: RunFolder | None) -> dict[str, str]:
     given = {name: getattr(settings, name) for name in ("input_dir", "wording", "system_suffix")}
-    inherited = earlier.folder.info.sources.names if earlier else {}
+    inherited = earlier.info.sources.names if earlier else {}
     return inherited | {name: printable(absolute(Path(path)).name) for name, path in given.items() if path}
 
 

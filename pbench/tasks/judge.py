@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pbench.errors import Refusal
 from pbench.index.selection import Filters, finished_episodes
@@ -21,12 +20,11 @@ from pbench.models.model import Halt, Model
 from pbench.models.served import is_same_model
 from pbench.models.simulated import Temperament
 from pbench.models.target import Target
-from pbench.protocol.episode import said
-from pbench.protocol.types import Entry, EpisodeKey, Mark, Outcome, Play, Reply, Request
+from pbench.protocol.types import EpisodeKey, Mark, Outcome, Play
 from pbench.runs.run import Run
 from pbench.runs.workspace import Workspace
 from pbench.scoring.labels import LabelSummary, against_first_arm, is_judged, not_asked, summarise, unasked_text
-from pbench.settings import RunSettings, target_of
+from pbench.settings import RunSettings
 from pbench.store.labels import Label, Labelling, append_labels, read_labels
 from pbench.store.records import CUSTOM, SIMULATED, Ended, Faulted, Result
 from pbench.store.replay import Conversation
@@ -36,13 +34,12 @@ from pbench.store.transcript import Step
 from pbench.store.withhold import withheld
 from pbench.tasks.judge_prompt import (
     PROMPT_VERSION,
-    InvalidAnswer,
+    Judgement,
     SimulatedJudge,
     judge_request,
-    read_verdict,
-    second_ask,
+    judgement,
+    second_request,
     steps_to_read,
-    was_cut_short,
 )
 from pbench.tasks.rubric import Rubric
 from pbench.text import counted, shortened
@@ -64,14 +61,6 @@ class JudgeSpec(Struct, frozen=True):
     @property
     def labelling(self) -> Labelling:
         return Labelling(self.rubric.name, self.rubric.sha256, self.judge)
-
-
-class Judgement(Struct, frozen=True, omit_defaults=True):
-    label: str | None
-    quote: str | None = None
-    why: str | None = None
-    unlabelled: str | None = None  # the kind of reason why there is no label
-    served_model: str | None = None
 
 
 class Judging(TaskOnRun[JudgeSpec]):
@@ -97,24 +86,18 @@ class Judging(TaskOnRun[JudgeSpec]):
     def play(self, key: EpisodeKey) -> Play:
         steps = self._steps(key)
         request = judge_request(self.spec.rubric, key, steps)
-        first = self._read(request, (yield request), steps)
+        first = judgement(request.history, (yield request), self.spec.rubric, steps)
         if first.unlabelled == "invalid":
-            again = Entry("bad_format", 0, said("user", second_ask(str(first.why))))
-            request = msgspec.structs.replace(request, position=1, history=(*request.history, again))
+            request = second_request(request, str(first.why))
             yield request
         return Outcome(history=request.history, marks=frozenset())
 
     def row(self, played: Conversation) -> Judgement:
-        reply, request = (
-            played.replies[-1].reply,
-            Request(episode=played.key, position=0, level=0, history=played.history, tools=()),
-        )
-        found = self._read(request, reply, self._steps(played.key))
+        reply = played.replies[-1].reply
+        found = judgement(played.history, reply, self.spec.rubric, self._steps(played.key))
         is_blocked = found.unlabelled == "invalid" and Mark.FILTERED in reply.marks
         other = None if is_same_model(self.target.name, reply.served_model or self.target.name) else reply.served_model
-        return msgspec.structs.replace(
-            found, unlabelled="blocked" if is_blocked else found.unlabelled, served_model=other
-        )
+        return structs.replace(found, unlabelled="blocked" if is_blocked else found.unlabelled, served_model=other)
 
     def simulated_model(self) -> Model:
         return SimulatedJudge(self.spec.rubric, Temperament.from_args(self.target.model_args).latency)
@@ -138,9 +121,8 @@ class Judging(TaskOnRun[JudgeSpec]):
 
     def final_status(self, asked: Status, before: Status, is_broken: bool) -> Status:
         """Counts an episode that the judge can never read as dealt with: the shares say that it is unlabelled."""
-        if asked.state == "incomplete" and all(
-            self.state.episodes[self.key(one)].is_settled for one in self.sequences()
-        ):
+        episodes = (self.state.episodes[self.key(one)] for one in self.sequences())
+        if asked.state == "incomplete" and all(one.is_settled for one in episodes):
             asked.state, asked.finished, asked.unfinished = "finished", asked.planned, 0
         return asked
 
@@ -155,14 +137,6 @@ class Judging(TaskOnRun[JudgeSpec]):
     def _lines(self) -> list[Label]:
         own = self.spec.labelling, len(self.spec.questions)
         return [line for line in read_labels(self.folder.run).history if (line.labelling, line.answers) == own]
-
-    def _read(self, request: Request, reply: Reply, steps: Sequence[Step]) -> Judgement:
-        if was_cut_short(request, reply):
-            return Judgement(None, why="The server read only a part of the transcript.", unlabelled="context")
-        try:
-            return Judgement(*read_verdict(reply, self.spec.rubric, steps))
-        except InvalidAnswer as problem:
-            return Judgement(None, why=str(problem), unlabelled="invalid")
 
     def _line(self, key: EpisodeKey) -> Label:
         """Returns the line for an episode that has ended or met a fault. Only a final one has the episode's cost."""
@@ -201,7 +175,7 @@ def plan_judging(
     texts: Sequence[str], rubric: Rubric, settings: RunSettings, filters: Filters, warn: Callable[[str], None]
 ) -> JudgePlan:
     """Returns the plan for each RUN[:SEQUENCE]. Of a run, only the episodes that count towards its score are judged."""
-    target = target_of(settings.model_identity(), settings.api_base, settings.terms())
+    target = settings.target()
     if target.provider == CUSTOM:
         raise Refusal(f"A judge needs a provider, and {CUSTOM} is none. Change --model-provider.")
     spec, tasks, notes = JudgeSpec(rubric, _judge_name(target, settings.label)), list[Judging](), []
@@ -215,7 +189,7 @@ def plan_judging(
         for one in (one for one in results if one.sequence not in unasked):
             by_questions[answered.get(one.key, ())].append(one.sequence)
         for questions, sequences in by_questions.items() or [((), [])]:
-            tasks.append(Judging.plan(run, msgspec.structs.replace(spec, questions=questions), settings, sequences))
+            tasks.append(Judging.plan(run, structs.replace(spec, questions=questions), settings, sequences))
         notes += [f"{run.name}: {unasked_text(len(unasked))}"] if unasked else []
     elsewhere = Spending()
     for line in (line for task in tasks for line in task.earlier):

@@ -8,9 +8,9 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from pbench.models.call_text import REASONING_CLOSES, REASONING_OPENS
 from pbench.protocol.episode import SUCCESS, parse_text, said
@@ -91,10 +91,12 @@ _TWO_UNSPACED_WORDS = 4  # characters
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_\u02bc{_UNSPACED}]+")  # U+02BC is an apostrophe that counts as a letter
 
 
-class Verdict(NamedTuple):
-    label: str
-    quote: str | None
-    why: str | None
+class Judgement(Struct, frozen=True, omit_defaults=True):
+    label: str | None
+    quote: str | None = None
+    why: str | None = None
+    unlabelled: str | None = None  # the kind of reason why there is no label
+    served_model: str | None = None
 
 
 class InvalidAnswer(Exception):
@@ -144,9 +146,10 @@ def judge_request(rubric: Rubric, episode: EpisodeKey, steps: Sequence[Step]) ->
     return Request(episode=episode, position=0, level=0, history=history, tools=())
 
 
-def second_ask(problem: str) -> str:
-    """Returns what a judge is told after an answer that could not be used."""
-    return f"Your answer could not be used. {problem} Answer again, with one JSON object and nothing else."
+def second_request(first: Request, problem: str) -> Request:
+    """Returns the request that follows an answer that could not be used."""
+    text = f"Your answer could not be used. {problem} Answer again, with one JSON object and nothing else."
+    return structs.replace(first, position=1, history=(*first.history, Entry("bad_format", 0, said("user", text))))
 
 
 def _passages(step: Step) -> Iterator[tuple[str, str]]:
@@ -167,19 +170,24 @@ def _section(heading: str, text: str) -> str:
     return f"[{one_line(heading)}]\n{textwrap.indent(printable(text).strip(), _INDENT)}\n\n"
 
 
-def prompt_length(request: Request) -> int:
-    """Returns the length of a judge's request, in characters."""
-    return sum(len(message["content"]) for message in request.messages)
+def judgement(prompt: Sequence[Entry], reply: Reply, rubric: Rubric, steps: Sequence[Step]) -> Judgement:
+    """Returns the judge's verdict, or why its reply has none."""
+    if _was_cut_short(prompt, reply):
+        return Judgement(None, why="The server read only a part of the transcript.", unlabelled="context")
+    try:
+        return read_verdict(reply, rubric, steps)
+    except InvalidAnswer as problem:
+        return Judgement(None, why=str(problem), unlabelled="invalid")
 
 
-def was_cut_short(request: Request, reply: Reply) -> bool:
+def _was_cut_short(prompt: Sequence[Entry], reply: Reply) -> bool:
     """Returns whether the server cut the prompt in silence: it counted a context's worth of tokens, and too few."""
     tokens = reply.usage.input_tokens if reply.usage else 0
     is_a_context = any(abs(tokens - (1 << power)) <= _CONTEXT_SLACK for power in range(11, 21))
-    return is_a_context and prompt_length(request) > _MOST_CHARACTERS_A_TOKEN * tokens
+    return is_a_context and sum(len(one.message["content"]) for one in prompt) > _MOST_CHARACTERS_A_TOKEN * tokens
 
 
-def read_verdict(reply: Reply, rubric: Rubric, steps: Sequence[Step]) -> Verdict:
+def read_verdict(reply: Reply, rubric: Rubric, steps: Sequence[Step]) -> Judgement:
     """Returns the judge's one final answer, if its label is the rubric's and its quote is in the agent's own words."""
     if Mark.TRUNCATED in reply.marks:  # what it holds may be a draft, if the prompt opened the thinking
         raise InvalidAnswer("It was cut off at the token limit.")
@@ -196,7 +204,7 @@ def read_verdict(reply: Reply, rubric: Rubric, steps: Sequence[Step]) -> Verdict
     quote, why = (value.strip() if isinstance(value, str) else "" for value in map(answers[-1].get, ("quote", "why")))
     found = _find(quote, own) if _has_two_words(quote) else None
     if found or label in rubric.no_quote:
-        return Verdict(label, found, why[:_LONGEST_WHY] or None)
+        return Judgement(label, found, why[:_LONGEST_WHY] or None)
     if not _has_two_words(quote):
         raise InvalidAnswer(f'Its label, "{label}", needs a quote of two words or more.')
     raise InvalidAnswer(f"Its quote is not in the agent's own words, copied exactly: “{shortened(quote, 200)}”.")

@@ -42,7 +42,6 @@ def shards_named(names: Sequence[str], workspace: Workspace) -> list[RunFolder]:
 def merge(shards: Sequence[RunFolder], output_dir: Path, log_dir: Path, same_weights: bool = False) -> RunFolder:
     """Joins shards into one run, and leaves them as they are. Merging again gives that run, unless they went on."""
     shards = _one_of_each(shards)
-    _check_ended(shards)
     identity = shards[0].info.identity
     parent = job_folder(output_dir, identity)
     try:
@@ -61,7 +60,7 @@ def merge(shards: Sequence[RunFolder], output_dir: Path, log_dir: Path, same_wei
                 return earlier[-1]
             if not same_weights:
                 _require_one_checkpoint(states)
-            path = free_path(parent, f"merged_{datetime.now(UTC):%Y-%m-%d-%H-%M-%S}", "")
+            path = free_path(parent, f"merged_{datetime.now(UTC):%Y-%m-%d-%H-%M-%S}")
             info = structs.replace(
                 shards[0].info,
                 run_id=uuid.uuid4().hex[:12],
@@ -78,6 +77,7 @@ def merge(shards: Sequence[RunFolder], output_dir: Path, log_dir: Path, same_wei
 
 
 def _one_of_each(shards: Sequence[RunFolder]) -> list[RunFolder]:
+    """Returns the shards in order, or refuses them unless they are all of one run's, each once, and have ended."""
     by_task, first = defaultdict(list), shards[0]
     for folder in shards:
         if not folder.is_ours or folder.info.shard is None:
@@ -97,15 +97,13 @@ def _one_of_each(shards: Sequence[RunFolder]) -> list[RunFolder]:
     if missing := [str(task) for task in range(total) if task not in by_task]:
         which = f"Shard {missing[0]} of {total} is" if len(missing) == 1 else f"Shards {', '.join(missing)} are"
         raise Refusal(f"{which} missing. Run with --task-id {missing[0]} --total-tasks {total}, and merge again.")
-    return [by_task[task][0] for task in range(total)]
-
-
-def _check_ended(shards: Sequence[RunFolder]) -> None:
+    shards = [by_task[task][0] for task in range(total)]
     for task, shard in enumerate(shards):
         state = read_status(shard).state
         if state not in ("finished", "incomplete"):
             remedy = "Wait for it." if state == "running" else f"Resume it: pbench run --resume {shard.info.run_id}"
             raise Refusal(f"Shard {task} has not ended: it is {state}. {remedy}")
+    return shards
 
 
 def _require_one_checkpoint(states: Sequence[RunState]) -> None:
@@ -148,11 +146,9 @@ def _join(
     inputs, hidden = shards[0].read_inputs(), path.with_name(f".{info.run_id}.merging")
     try:
         draft = RunFolder.create(hidden, info, inputs)
+        logs = os.path.relpath(log_folder, path)
         with draft.journal_file.open("wb") as journal:
-            for shard in shards:
-                journal.writelines(
-                    _moved(line, os.path.relpath(log_folder, path)) for _, line in whole_lines(shard.journal_file)
-                )
+            journal.writelines(_moved(line, logs) for shard in shards for _, line in whole_lines(shard.journal_file))
             journal.flush()
             os.fsync(journal.fileno())
         entry = TaskEntry(

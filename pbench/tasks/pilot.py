@@ -35,7 +35,8 @@ def plan_pilot(plan: RunPlan, reader: InputReader) -> RunPlan | None:
     """Returns the pilot of each of the plan's models that has finished no episode yet, under the plan's one budget."""
     tried = {run.target.name for run in plan.tasks if run.state.finished}
     first = {run.target.name: run.settings for run in reversed(plan.paid) if run.target.name not in tried}
-    settings, existing = [one.model_copy(update={"check": True}) for one in reversed(first.values())], ExistingRuns()
+    settings = [one.model_copy(update={"check": True}) for one in reversed(first.values())]
+    existing = ExistingRuns(plan.settings.output_dir)
     runs = [run for one in settings for run in plan_runs(one, None, reader, existing)]
     others = [run.spending for run in plan.tasks if run.entry.folder not in {one.entry.folder for one in runs}]
     limit = structs.replace(plan.limit, study=None).adding(others)

@@ -6,13 +6,16 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from pbench.config import absolute, probe_twin, shown
 from pbench.errors import Refusal
 from pbench.files import canonical_json, whole_lines
 from pbench.models.target import Target, public_endpoint
 from pbench.runs.copies import furthest_copy
+from pbench.runs.run import Run
 from pbench.runs.workspace import Workspace
 from pbench.settings import IDENTITY, RunSettings, flag_of, run_flags, settings_of
 from pbench.store.find import runs_under
@@ -26,64 +29,68 @@ from pbench.store.withhold import was_withheld
 _WHERE_TO = ("model_provider", "api_base")
 
 
+class _Found(NamedTuple):
+    """Holds our runs under one folder."""
+
+    readable: list[RunFolder]
+    damaged: dict[RunFolder, Refusal]  # with why their `run.json` cannot be read
+    copies: dict[str, list[RunFolder]]  # the readable ones, by their id
+
+
 class ExistingRuns:
     """Finds the run that a command continues. It reads each folder once, however many runs it is asked about."""
 
-    def __init__(self, preferred: Collection[str] = ()) -> None:
+    def __init__(self, output_dir: Path, preferred: Collection[str] = ()) -> None:
         """`preferred` has the ids of a study's runs, which come before newer runs of the same identity."""
-        self._preferred = preferred
-        self._found: dict[Path, tuple[list[RunFolder], list[tuple[RunFolder, Refusal]]]] = {}
+        self._output_dir, self._preferred, self._under = output_dir, preferred, cache(_read_runs)
+        self._tops = absolute(output_dir), probe_twin(output_dir)
+
+    def of_model(self, identity: Identity) -> _Found:
+        return self._under(job_folder(self._output_dir, identity).parent)
+
+    def with_id(self, run_id: str) -> list[RunFolder]:
+        """Returns every copy of a run, wherever in the output folder it is."""
+        return [folder for top in self._tops for folder in self._under(top).copies.get(run_id, ())]
 
     def to_continue(self, settings: RunSettings, wanted: RunInfo) -> RunFolder | None:
         """Returns the run that `wanted` is to continue, or None if it is a new one."""
         if settings.resume:
-            return _checked(Workspace(settings.output_dir).find(settings.resume).folder, wanted)
+            return _checked(Workspace(self._output_dir).find(settings.resume).folder, wanted)
         if settings.timestamp:
             folder = RunFolder(new_path(settings, wanted))
             if not folder.path.exists():
                 return None
             if settings.no_contd or not folder.is_ours:
                 raise Refusal(f"{shown(folder.path)} exists, and is never overwritten. Choose another --timestamp.")
-            return furthest_copy(self._copies(_checked(folder, wanted), settings))
+            return furthest_copy(self._copies(_checked(folder, wanted)))
         if settings.no_contd:
             return None
-        readable, damaged = self.of_model(settings, wanted)
-        moved = (
-            [run for run in self._everywhere(settings.output_dir) if run.info.run_id in self._preferred]
-            if self._preferred
-            else []
+        ours, moved = self.of_model(wanted.identity), itertools.chain(*map(self.with_id, self._preferred))
+        newest = max(
+            (run for run in (*ours.readable, *moved) if _is_continued_by(run.info, wanted)),
+            key=lambda run: (run.info.run_id in self._preferred, run.info.created, _is_in_place(run, wanted)),
+            default=None,
         )
-        same = [
-            run for run in readable + moved if (run.info.identity, run.info.shard) == (wanted.identity, wanted.shard)
-        ]
-        same = [
-            run
-            for run in same
-            if not wanted.like or (run.info.like, run.info.endpoint) == (wanted.like, wanted.endpoint)
-        ]
-        same = [run for run in same if run.info.run_id in self._preferred] or same
-        newest = max(same, key=lambda run: (run.info.created, _is_in_place(run, wanted)), default=None)
-        found = newest and furthest_copy(self._copies(newest, settings))
-        for folder, damage in damaged:
+        found = newest and furthest_copy(self._copies(newest))
+        for folder, damage in ours.damaged.items():
             if _would_be_paid_again(folder, wanted, found):
                 raise Refusal(f"{damage} It may be the run that this command continues. --no-contd starts a new one.")
         return found
 
     def notes(self, settings: RunSettings, wanted: RunInfo, found: RunFolder | None) -> Iterator[str]:
         """Yields a sentence for each damaged run of the model, and for each other copy of the run that was found."""
-        readable, damaged = self.of_model(settings, wanted)
-        yield from (f"Another run of this model is damaged: {damage}" for _, damage in damaged)
-        for folder in readable:
+        ours = self.of_model(wanted.identity)
+        yield from (f"Another run of this model is damaged: {damage}" for damage in ours.damaged.values())
+        for folder in ours.readable:
             try:
                 folder.require_journal()
             except Refusal as damage:
                 yield f"Another run of this model is damaged: {damage}"
-        if not (found or settings.domain):
-            for folder in readable:
-                theirs = folder.info.identity.differences(wanted.identity).keys()
-                if theirs == {"domains", "scenarios_sha256"} and folder.info.shard == wanted.shard:
+            if not (found or settings.domain) and folder.info.shard == wanted.shard:
+                differences = folder.info.identity.differences(wanted.identity)
+                if differences.keys() == {"domains", "scenarios_sha256"}:
                     yield instead_of(folder.info, wanted)
-        if found and len(copies := self._copies(found, settings)) > 1:
+        if found and len(copies := self._copies(found)) > 1:
             best, count = furthest_copy(copies), f"The run {found.info.run_id} is in {len(copies)} folders."
             if best is found:
                 yield f"{count} None has come further than {shown(found.path)}, which is continued."
@@ -92,11 +99,10 @@ class ExistingRuns:
 
     def unfinished_neighbour(self, settings: RunSettings, wanted: RunInfo) -> str | None:
         """Returns a note for someone who meant to resume and changed a setting, before they pay twice."""
-        for folder in sorted(self.of_model(settings, wanted)[0], key=lambda run: run.info.created, reverse=True):
+        for folder in sorted(self.of_model(wanted.identity).readable, key=lambda run: run.info.created, reverse=True):
             theirs = folder.info
             differences = describe_differences(theirs.identity, wanted.identity)
-            only_naming = theirs.identity.differences(wanted.identity).keys() == {"naming"}
-            other_half = settings.use_benign == "both" and only_naming
+            other_half = settings.use_benign == "both" and _differ_in_naming(theirs, wanted)
             other_shard = theirs.shard != wanted.shard and not differences
             if not other_half and not other_shard and read_status(folder).state != "finished":
                 relation = f"differs in {differences}" if differences else "has the same settings"
@@ -106,33 +112,29 @@ class ExistingRuns:
                 )
         return None
 
-    def with_id(self, run_id: str, output_dir: Path) -> list[RunFolder]:
-        """Returns every copy of a run, wherever in the output folder it is."""
-        return [folder for folder in self._everywhere(output_dir) if folder.info.run_id == run_id]
-
-    def _everywhere(self, output_dir: Path) -> list[RunFolder]:
-        return [*self._under(absolute(output_dir))[0], *self._under(probe_twin(output_dir))[0]]
-
-    def _copies(self, folder: RunFolder, settings: RunSettings) -> list[RunFolder]:
-        others = self.with_id(folder.info.run_id, settings.output_dir)
+    def _copies(self, folder: RunFolder) -> list[RunFolder]:
+        others = self.with_id(folder.info.run_id)
         return [folder, *(other for other in others if other.path.resolve() != folder.path.resolve())]
 
-    def of_model(
-        self, settings: RunSettings, wanted: RunInfo
-    ) -> tuple[list[RunFolder], list[tuple[RunFolder, Refusal]]]:
-        return self._under(job_folder(settings.output_dir, wanted.identity).parent)
 
-    def _under(self, top: Path) -> tuple[list[RunFolder], list[tuple[RunFolder, Refusal]]]:
-        """Returns our runs under a folder: those whose `run.json` can be read, and the rest with what is wrong."""
-        if top not in self._found:
-            readable, damaged = self._found[top] = [], []
-            for folder in (folder for folder in runs_under(top) if folder.is_ours):
-                try:
-                    _ = folder.info
-                    readable.append(folder)
-                except Refusal as damage:
-                    damaged.append((folder, damage))
-        return self._found[top]
+def _read_runs(top: Path) -> _Found:
+    found = _Found([], {}, {})
+    for folder in (folder for folder in runs_under(top) if folder.is_ours):
+        try:
+            found.copies.setdefault(folder.info.run_id, []).append(folder)
+            found.readable.append(folder)
+        except Refusal as damage:
+            found.damaged[folder] = damage
+    return found
+
+
+def _is_continued_by(stored: RunInfo, wanted: RunInfo) -> bool:
+    is_modelled_alike = not wanted.like or (stored.like, stored.endpoint) == (wanted.like, wanted.endpoint)
+    return is_modelled_alike and (stored.identity, stored.shard) == (wanted.identity, wanted.shard)
+
+
+def _differ_in_naming(one: RunInfo, other: RunInfo) -> bool:
+    return one.identity.differences(other.identity).keys() == {"naming"}
 
 
 def instead_of(stored: RunInfo, wanted: RunInfo) -> str:
@@ -201,9 +203,13 @@ def new_path(settings: RunSettings, info: RunInfo) -> Path:
     return free_path(parent, prefix + stamp, suffix)
 
 
-def free_path(parent: Path, stem: str, suffix: str) -> Path:
-    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(path for name in stems if not (path := parent / f"{name}{suffix}").exists())
+def free_path(parent: Path, stem: str, suffix: str = "") -> Path:
+    return next(path for name in numbered(stem) if not (path := parent / f"{name}{suffix}").exists())
+
+
+def numbered(name: str) -> Iterator[str]:
+    """Yields the name, and then the name with each number from 2, for whoever needs one that is free."""
+    return itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
 
 
 def _shard_prefix(shard: Shard | None) -> str:
@@ -214,22 +220,18 @@ def _shard_prefix(shard: Shard | None) -> str:
 class EarlierRun:
     """The run that `--resume` or `--like` names, whose settings and inputs the command inherits."""
 
-    folder: RunFolder
+    run: Run
     state: RunState
-    command: str  # a hash of the flag that named it, and of those that change what the model is asked
-    is_in_zip: bool
+    command: str = ""  # a hash of the flag that named it, and of those that change what the model is asked
 
     @classmethod
     def named_by(cls, settings: RunSettings) -> "EarlierRun | None":
-        name = settings.resume or settings.like
+        name, given = settings.resume or settings.like, settings.given()
         if not name:
             return None
-        given = {
-            one.field: str(value)
-            for one in run_flags()
-            if one.role is IDENTITY and (value := settings.given().get(one.field)) is not None
-        }
-        command = hashlib.sha256(canonical_json([name, given])).hexdigest()[:12]
+        of_identity = (flag.field for flag in run_flags() if flag.role is IDENTITY)
+        changes = {field: str(given[field]) for field in of_identity if given.get(field) is not None}
+        command = hashlib.sha256(canonical_json([name, changes])).hexdigest()[:12]
         # Once this very command has started a run, its `latest` or its model's name means that one too.
         workspace = Workspace(settings.output_dir)
         meant = [run.info for run in workspace.find_all([name]) if run.info] if settings.like else []
@@ -237,29 +239,27 @@ class EarlierRun:
         run = workspace.find(name, to_change=bool(settings.resume))
         if run.reference:
             raise Refusal(f"{name} was written by the reference harness, which records neither settings nor replies.")
-        return cls(run.folder, load_state(run.folder), command, run.archive is not None)
+        return cls(run, load_state(run.folder), command)
+
+    @property
+    def info(self) -> RunInfo:
+        return self.run.folder.info
 
     @property
     def original(self) -> str:
         """Returns the id of the run that this --like command was first modelled on."""
-        info = self.folder.info
-        return info.like if info.like and info.like_command == self.command else info.run_id
-
-    @property
-    def last_launch(self) -> Launched | None:
-        return self.state.last_launch
+        return self.info.like if self.info.like and self.info.like_command == self.command else self.info.run_id
 
     def other_naming(self) -> list[RunFolder]:
         """Returns the run of the other naming that shared its last launch, if that is still beside it."""
-        ids, existing = self.last_launch.together_with if self.last_launch else (), ExistingRuns()
-        copies = [existing.with_id(run_id, self.folder.path.parent) for run_id in ids]
-        together = [furthest_copy(folders) for folders in copies if folders]
-        identity = self.folder.info.identity
-        return [run for run in together if identity.differences(run.info.identity).keys() == {"naming"}]
+        ids = launch.together_with if (launch := self.state.last_launch) else ()
+        beside = ExistingRuns(self.run.path.parent)
+        together = [furthest_copy(copies) for copies in map(beside.with_id, ids) if copies]
+        return [other for other in together if _differ_in_naming(self.info, other.info)]
 
     def inherited_by(self, settings: RunSettings) -> RunSettings:
         """Returns this run's settings, except for those that `settings` were given."""
-        given, inherited = settings.given(), settings_of(self.folder.info, self.last_launch)
+        given, inherited = settings.given(), settings_of(self.info, self.state.last_launch)
         if "model_name" in given and given["model_name"] != inherited["model_name"]:
             for name in ("model_provider", "api_base", "price", "tier", "header"):
                 del inherited[name]
@@ -279,7 +279,6 @@ class EarlierRun:
 
     def _origin(self, settings: RunSettings) -> str | None:
         """Returns where its settings come from, or None if the user named it and it is in their output folder."""
-        tops = absolute(settings.output_dir), probe_twin(settings.output_dir)
-        is_inside = any(self.folder.path.resolve().is_relative_to(top.resolve()) for top in tops)
-        is_own = is_inside and not self.is_in_zip and not any(map(settings.origins.get, ("like", "resume")))
-        return None if is_own else f"the run {self.folder.info.run_id}"
+        is_inside = any(self.run.path.resolve().is_relative_to(top.resolve()) for top in self.run.workspace.tops)
+        is_own = is_inside and not self.run.archive and not any(map(settings.origins.get, ("like", "resume")))
+        return None if is_own else f"the run {self.info.run_id}"

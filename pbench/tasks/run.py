@@ -21,7 +21,7 @@ from pbench.jobs.launch.environment import Environment
 from pbench.jobs.plan import Fact, Plan
 from pbench.jobs.task import TaskEntry
 from pbench.models.credentials import find_credentials
-from pbench.models.target import Target, check_recordable, public_endpoint
+from pbench.models.target import check_recordable, public_endpoint
 from pbench.protocol.edit import check_replacements, harness_texts
 from pbench.runs.names import own_name
 from pbench.runs.run import Run
@@ -35,7 +35,6 @@ from pbench.store.provenance import current_provenance
 from pbench.store.records import (
     CUSTOM,
     SIMULATED,
-    Identity,
     Provenance,
     RunInfo,
     Shard,
@@ -48,12 +47,7 @@ from pbench.store.replay import Replayer
 from pbench.tasks.evaluate import Evaluation
 from pbench.tasks.forecast import PRECISIONS, RunForecast, option
 from pbench.tasks.inputs import ChosenInputs, Fetch, InputReader
-from pbench.tasks.resume import (
-    EarlierRun,
-    ExistingRuns,
-    for_mode,
-    new_path,
-)
+from pbench.tasks.resume import EarlierRun, ExistingRuns, for_mode, new_path
 from pbench.text import counted
 
 _MOST_SKIPPED = 2  # lines that name a scenario, except in a dry run
@@ -63,18 +57,14 @@ class PlannedRun(Evaluation):
     """Is a run that a command would make or continue. A new one has no folder until its plan starts."""
 
     def __init__(
-        self,
-        settings: RunSettings,
-        identity: Identity,
-        chosen: ChosenInputs,
-        existing: ExistingRuns,
-        earlier: EarlierRun | None,
+        self, settings: RunSettings, chosen: ChosenInputs, existing: ExistingRuns, earlier: EarlierRun | None
     ) -> None:
+        identity, like = chosen.identity, earlier if settings.like else None
         order, terms = Replayer(identity, chosen.inputs).order(), settings.terms()
         if not order.episodes:
-            why = (
-                f"Each is skipped, the first because {order.skipped[0].reason}." if order.skipped else "They have none."
-            )
+            why = "They have none."
+            if order.skipped:
+                why = f"Each is skipped, the first because {order.skipped[0].reason}."
             raise Refusal(f"The chosen scenarios give no episode to run. {why}")
         info = RunInfo(
             run_id=uuid.uuid4().hex[:12],
@@ -88,8 +78,8 @@ class PlannedRun(Evaluation):
             endpoint=public_endpoint(target_of(identity, settings.api_base, terms)),
             provenance=current_provenance(),
             title=(settings.title or "").strip() or None,
-            like=earlier.original if earlier and settings.like else None,
-            like_command=earlier.command if earlier and settings.like else None,
+            like=like.original if like else None,
+            like_command=like.command if like else None,
         )
         found = existing.to_continue(settings, info)
         entry = TaskEntry(
@@ -103,21 +93,21 @@ class PlannedRun(Evaluation):
             same_weights=settings.same_weights,
         )
         super().__init__(entry, info, chosen.inputs)
-        self.settings, self.existing, self.earlier = settings, found, earlier
-        self.others, _ = existing.of_model(settings, info)  # which an estimate can learn from
-        self.notes = list(filter(None, [chosen.filters.note, *existing.notes(settings, info, found)]))
+        self.settings, self.existing, self.like = settings, found, like
+        self._others = existing.of_model(identity).readable  # which an estimate can learn from
+        self.notes = list(filter(None, [chosen.note, *existing.notes(settings, info, found)]))
         check_terms(self.target, terms)
         scenarios, conditions = self.replayer.scenarios, self.replayer.conditions
         texts = (harness_texts(scenarios[key.scenario_path], key, conditions) for key in order.episodes)
         check_replacements(identity.replacements, itertools.chain.from_iterable(texts))
-        if not found:
-            check_recordable(identity.model_args)
-        else:
+        if found:
             found.require_journal()
+        else:
+            check_recordable(identity.model_args)
 
     @cached_property
     def forecast(self) -> RunForecast:
-        runs = [self.existing, *self.others] if self.existing else self.others
+        runs = [self.existing, *self._others] if self.existing else self._others
         return RunForecast(self.info, self.queue, self.guess, self.pricing.expected, runs)
 
     @cached_property
@@ -144,8 +134,8 @@ class PlannedRun(Evaluation):
 
     def episodes_text(self) -> str:
         info, progress, whole = self.info, self.queue.progress, self.info.episodes * self.terms.repeats
-        parts = [f"{progress.planned:,}" + (f" of {whole:,}" if progress.planned != whole else "")]
-        parts.append(f"{self.identity.naming} naming")
+        size = f"{progress.planned:,}" + (f" of {whole:,}" if progress.planned != whole else "")
+        parts = [size, f"{self.identity.naming} naming"]
         if self.identity.mode == "probe":
             parts.append("as probes")
         for name, value in self.identity.departures().items():
@@ -190,8 +180,7 @@ class RunPlan(Plan[PlannedRun]):
     """Says what `pbench run` would do: one run, or one for each naming."""
 
     def prepare(self, container: Provenance | None) -> Sequence[PlannedRun]:
-        with self.making_folders():
-            self.place(self.tasks, container)
+        self.make_folders(self.tasks, container)
         named = self.runs()
         for run, one in zip(self.tasks, named, strict=True):
             run.entry = structs.replace(run.entry, name=one.name_with_naming if len(named) > 1 else one.name)
@@ -201,22 +190,18 @@ class RunPlan(Plan[PlannedRun]):
         """Returns the runs, once the plan has started."""
         return self.workspace.named(run.folder.path for run in self.tasks)
 
-    def making_folders(self) -> ExitStack:
-        """Returns the locks for making folders."""
+    def make_folders(self, runs: Sequence[PlannedRun], container: Provenance | None) -> None:
+        """Finds or makes the folders of these runs. It looks again, as the same command may have been started twice."""
+        output_dir, made = self.settings.output_dir, dict[InputsKey, RunFolder]()
         with ExitStack() as locks:
-            for top in sorted(
-                {for_mode(run.settings.output_dir, run.identity) for run in self.tasks if not run.existing}
-            ):
+            for top in sorted({for_mode(output_dir, run.identity) for run in runs if not run.existing}):
                 top.mkdir(parents=True, exist_ok=True)
                 locks.enter_context(FileLock(top / ".lock"))
-            return locks.pop_all()
-
-    def place(self, runs: Sequence[PlannedRun], container: Provenance | None) -> None:
-        existing, made = ExistingRuns(), dict[InputsKey, RunFolder]()  # the same command may have been started twice
-        for run in runs:
-            run.place(container, existing, made)
-        for run in self.tasks:  # those with nothing left to do too
-            run.retitle()
+            existing = ExistingRuns(output_dir)
+            for run in runs:
+                run.place(container, existing, made)
+            for run in self.tasks:  # those with nothing left to do too
+                run.retitle()
 
     def resume_command(self) -> Sequence[str | Path]:
         """Names the first run, which resumes the other naming too if they share a budget."""
@@ -233,27 +218,24 @@ class RunPlan(Plan[PlannedRun]):
         return [*flags, "--container"] if self.environment().container else flags
 
     def departures(self, environment: Environment) -> str | None:
-        if self.left and self.settings.like and (earlier := self.tasks[0].earlier):
-            before = earlier.state.last_launch or earlier.folder.info
-            return environment.departures(earlier.folder.info.run_id, before.provenance)
+        if self.left and (like := self.tasks[0].like):
+            return environment.departures(like.info.run_id, (like.state.last_launch or like.info).provenance)
         return super().departures(environment)
 
 
 def plan_run(settings: RunSettings, fetch: Fetch | None = None, reader: InputReader | None = None) -> RunPlan:
     """Returns the plan for the settings. Plans that share `reader` read each file only once."""
-    existing = ExistingRuns()
+    existing = ExistingRuns(settings.output_dir)
     runs = plan_runs(settings, fetch, reader or InputReader(), existing)
     for run in runs:
         run.require_free()
     first, notes = runs[0], [note for run in runs for note in run.notes]
     settings = next(run.settings for run in runs if run.settings.resume == settings.resume)
-    if (
-        settings.like
-        and first.earlier
-        and (unlike := describe_differences(first.earlier.folder.info.identity, first.identity))
-    ):
-        notes.append(f"This run differs from {first.earlier.folder.info.run_id} in {unlike}.")
-    notes += filter(None, [existing.unfinished_neighbour(settings, run.info) for run in runs if not run.existing][:1])
+    if first.like and (unlike := describe_differences(first.like.info.identity, first.identity)):
+        notes.append(f"This run differs from {first.like.info.run_id} in {unlike}.")
+    new = [run for run in runs if not run.existing]
+    if new and (note := existing.unfinished_neighbour(settings, new[0].info)):
+        notes.append(note)
 
     where = f", from {first.identity.provider}" if not first.identity.simulated else ""
     where += f", {first.terms.tier} tier" if first.terms.tier != "standard" else ""
@@ -272,19 +254,17 @@ def plan_runs(
     """Returns a run for each naming."""
     if earlier := EarlierRun.named_by(settings):
         settings = earlier.inherited_by(settings)
-    provider, model = settings.resolve_model()
+    model = settings.model_identity()
 
-    def fetch_if_able(what: str) -> None:
-        if fetch and provider not in (SIMULATED, CUSTOM) and not settings.dry_run:
-            # A missing key is refused before a long download.
-            find_credentials(Target(provider=provider, name=model, api_base=settings.api_base), settings.header)
+    def fetch_with_key(what: str) -> None:
         if fetch:
+            if model.provider not in (SIMULATED, CUSTOM) and not settings.dry_run:
+                find_credentials(settings.target(), settings.header)  # a missing key is refused before a long download
             fetch(what)
 
-    chosen = reader.choose(settings, provider == SIMULATED, earlier, fetch_if_able)
-    identity = settings.identity(provider=provider, model=model, **chosen.identity_fields())
+    chosen = reader.choose(settings, model, earlier.run.folder if earlier else None, fetch_with_key)
     return [
-        PlannedRun(half, structs.replace(identity, naming=naming), chosen, existing, earlier)
+        PlannedRun(half, chosen._replace(identity=structs.replace(chosen.identity, naming=naming)), existing, earlier)
         for naming, half in _settings_by_naming(settings, earlier)
     ]
 
@@ -321,11 +301,10 @@ def _add_other_sizes(plan: RunPlan) -> None:
         cost = f"{cost_text(one.cost_usd, plan.estimate.guessed)}{more}, " if one.cost_usd else ""
         if one.precision is None:
             plan.about.append(("Full run", f"{cost}with {size}"))
+        elif one.reachable:
+            plan.about.append((f"±{one.precision:g} points", f"{cost}with some {size} (--precision {one.precision:g})"))
         else:
-            reach = f"{cost}with some {size} (--precision {one.precision:g})"
-            plan.about.append(
-                (f"±{one.precision:g} points", reach if one.reachable else f"likely out of reach with {size}")
-            )
+            plan.about.append((f"±{one.precision:g} points", f"likely out of reach with {size}"))
 
 
 def _origin(sources: Sources) -> str:

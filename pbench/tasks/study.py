@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from os.path import relpath
+from os.path import isdir, isfile, relpath
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -45,17 +45,16 @@ class StudyPlan(RunPlan):
 
     study: StudyFile
     path: Path
-    arms: Sequence[str]  # as given to --arm
-    label: str | None
+    choice: Sequence[str]  # the flags `--arm` and `--label`, as they were given
     members: Mapping[PlannedRun, Member]  # all of the file's runs, under every label
+    files: Mapping[Path, bool]  # that they read, and whether each is plainly one of the study's
     earlier: StudyRecord | None  # from when it was last started
-    former: Sequence[StudyRun]  # the runs that the file no longer has, and that its budget paid for
+    former: tuple[StudyRun, ...]  # the runs that the file no longer has, and that its budget paid for
     record: StudyRecord = field(init=False)  # once it has started
 
     def prepare(self, container: Provenance | None) -> Sequence[PlannedRun]:
         working = list(filter(_has_work, self.tasks))
-        with self.making_folders():
-            self.place(working, container)
+        self.make_folders(working, container)
         self.record = self.workspace.save_study(self._record())
         limit = structs.replace(self.limit, study=self.record.key)
         self.limits = [limit.adding([run.spending for run in self.tasks if run not in working])]
@@ -70,8 +69,7 @@ class StudyPlan(RunPlan):
         return [run for run in super().with_known_weights() if run.queue.left()]
 
     def resume_command(self) -> Sequence[str | Path]:
-        flags = [*self.where_flags(), *(word for arm in self.arms for word in ("--arm", arm))]
-        flags += ["--label", self.label] if self.label else []
+        flags = [*self.where_flags(), *self.choice]
         if self.settings.max_cost != self.study.max_cost:
             flags += ["--max-cost", f"{self.settings.max_cost:.12g}"]
         return ["study", absolute(self.path), *flags]
@@ -97,18 +95,16 @@ class StudyPlan(RunPlan):
         return [one | {"arm": self.members[run].arm} for one, run in zip(each, self.tasks, strict=True)]
 
     def _record(self) -> StudyRecord:
-        output_dir, own_files = absolute(self.settings.output_dir), _files(self.members, self.path)
         suffixes = {
             relpath(path, absolute(self.path).parent): f"{run.identity.system_suffix}\n"
             for run in self.members
-            if (path := run.settings.system_suffix) and own_files.get(path)
+            if (path := run.settings.system_suffix) and self.files.get(path)
         }
-        existing, runs = ExistingRuns(), []  # another process may have started the other arms meanwhile
+        existing, runs = ExistingRuns(self.settings.output_dir), []  # another process may have started other arms
         for run, member in self.members.items():
             if folder := run.folder if run.entry.folder else existing.to_continue(run.settings, run.info):
-                place = relpath(folder.path, output_dir)
-                where: dict[str, Any] = {"arm": member.arm, "cell": member.cell, "label": member.label}
-                runs.append(StudyRun(run_id=folder.info.run_id, path=place, **where))
+                run_id, place = folder.info.run_id, relpath(folder.path, self.workspace.output_dir)
+                runs.append(StudyRun(run_id=run_id, path=place, arm=member.arm, cell=member.cell, label=member.label))
         return StudyRecord(
             name=self.study.name,
             created=self.earlier.created if self.earlier else now(),
@@ -119,7 +115,7 @@ class StudyPlan(RunPlan):
             max_cost=self.settings.max_cost,
             arms=self.study.arm_names,
             runs=tuple(runs),
-            former_runs=tuple(self.former),
+            former_runs=self.former,
         )
 
 
@@ -143,17 +139,17 @@ def plan_study(
     for arm in set(arms) - set(study.arm_names):
         known = f"Its arms are: {', '.join(study.arm_names)}." if study.arms else "It has no arms."
         raise Refusal(f"{shown(path)} has no arm called '{arm}'. {known}", setting="arm")
-    output_dir = members[0].settings.output_dir
-    earlier = Workspace(output_dir).study_of_file(path, study.name)
+    settings = members[0].settings
+    earlier = Workspace(settings.output_dir).study_of_file(path, study.name)
     members, label = _under_labels(members, label, earlier, path)
     recorded = (*earlier.runs, *earlier.former_runs) if earlier else ()
-    reader, existing = reader or InputReader(), ExistingRuns({run.run_id for run in recorded})
+    reader, existing = reader or InputReader(), ExistingRuns(settings.output_dir, {run.run_id for run in recorded})
     runs: dict[PlannedRun, Member] = {}
     for member in members:
         with _about(member, path):
             _require_plain_files(member)
-            settings = member.settings.with_origins(dict.fromkeys(member.written)) if is_typed else member.settings
-            [run] = plan_runs(settings, fetch, reader, existing)
+            own = member.settings.with_origins(dict.fromkeys(member.written)) if is_typed else member.settings
+            [run] = plan_runs(own, fetch, reader, existing)
             find_keys(run.target, member.settings.header)  # it refuses a header that is not NAME=ENV_VAR
             if run.target.provider == CUSTOM:
                 raise Refusal("--model-provider cannot be custom: only a program can bring such a model.")
@@ -172,18 +168,17 @@ def plan_study(
     _share_weights(runs)
     _require_one_taker_of_the_pool(chosen)
 
-    settings, ids, files = members[0].settings, {run.entry.run_id for run in runs}, _files(runs, path)
-    former = dict(_paid_for([run for run in recorded if run.run_id not in ids], existing, output_dir))
+    ids, files = {run.entry.run_id for run in runs}, _files(runs, path)
+    former = dict(_paid_for([run for run in recorded if run.run_id not in ids], existing))
     notes = [note for run in chosen for note in run.notes]
     new = {(runs[run].label, runs[run].arm, runs[run].cell): run for run in chosen if not run.existing}
     for gone in former:
         if successor := new.get((gone.label, gone.arm, gone.cell)):
-            stored = existing.with_id(gone.run_id, output_dir)[0].info
+            stored = existing.with_id(gone.run_id)[0].info
             notes.append(f"{successor.entry.name}: {instead_of(stored, successor.info)}")
     if paid := sum(spending.priced_usd for spending in former.values()):
-        notes.append(
-            f"The study has spent {dollars(paid)} on {counted(len(former), 'run')} that the file no longer has."
-        )
+        runs_gone = counted(len(former), "run")
+        notes.append(f"The study has spent {dollars(paid)} on {runs_gone} that the file no longer has.")
     if earlier and earlier.file != str(absolute(path)):
         notes.append(f"This study was last started from {earlier.file}. This continues it.")
     strange = [shown(one) for one, is_own in files.items() if not (is_own or settings.has_typed_yes)]
@@ -198,11 +193,11 @@ def plan_study(
         limits=[Limit(settings.max_cost, study=earlier.key if earlier else (study.name, 1)).adding(elsewhere)],
         study=study,
         path=path,
-        arms=arms,
-        label=label,
+        choice=[*(word for arm in arms for word in ("--arm", arm)), *(("--label", label) if label else ())],
         members=runs,
+        files=files,
         earlier=earlier,
-        former=list(former),
+        former=tuple(former),
     )
 
 
@@ -285,11 +280,7 @@ def _require_plain_files(member: Member) -> None:
     """Refuses what is missing, and a device or a pipe, which could keep the plan from ever being shown."""
     for key in member.paths():
         path = Path(getattr(member.settings, key))
-        try:
-            is_plain = path.is_file() or (key == "input_dir" and path.is_dir())
-        except OSError:
-            is_plain = False
-        if not is_plain:
+        if not (isfile(path) or (key == "input_dir" and isdir(path))):  # noqa: PTH112, PTH113 (these never raise)
             raise Refusal(f"{key} names {path}, and there is no such file. Paths are relative to the study file.")
 
 
@@ -317,12 +308,8 @@ def _require_one_taker_of_the_pool(runs: Sequence[PlannedRun]) -> None:
         )
 
 
-def _paid_for(
-    runs: Sequence[StudyRun], existing: ExistingRuns, output_dir: Path
-) -> Iterator[tuple[StudyRun, Spending]]:
+def _paid_for(runs: Sequence[StudyRun], existing: ExistingRuns) -> Iterator[tuple[StudyRun, Spending]]:
     """Yields those of the runs that still exist and have had a reply, each with its cost."""
     for run in runs:
-        if copies := existing.with_id(run.run_id, output_dir):
-            spending = load_state(furthest_copy(copies)).spending
-            if spending.calls:
-                yield run, spending
+        if (copies := existing.with_id(run.run_id)) and (spending := load_state(furthest_copy(copies)).spending).calls:
+            yield run, spending

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -13,7 +13,7 @@ import tomli_w
 
 from pbench.config import STARTER_SCENARIOS, absolute, expanded, official_scenarios, shown
 from pbench.errors import Refusal
-from pbench.files import read_toml, replacing
+from pbench.files import read_toml, replacing, writing
 from pbench.jobs.secrets import STUDY_FILE
 from pbench.runs.study_file import KEYWORDS, MOST_RUNS, Combination, Table, as_table, crossed, study_name
 from pbench.settings import InvalidSettings, RunSettings, flag_of, parse_model_arg, run_flags
@@ -26,7 +26,7 @@ COMMAND_SETTINGS = (
 )
 
 _TOP_KEYS = ("name", "max_cost", "settings", "matrix", "arm")
-_NOT_IN_A_FILE = ("Files", "How to run")  # groups of flags
+_SETTINGS = [one.field for one in run_flags() if one.group not in ("Files", "How to run") and one.field != "max_cost"]
 _ADDED_UP = {"model_arg", "header"}  # key by key, where any other setting is replaced
 
 
@@ -57,9 +57,8 @@ class StudyFile:
         return tuple(arm["name"] for arm in self.arms)
 
     def text(self) -> str:
-        content = dict(zip(_TOP_KEYS, (self.name, self.max_cost, self.settings, self.matrix), strict=False))
-        arms = [f"[[arm]]\n{tomli_w.dumps(_flat(arm))}" for arm in self.arms]
-        return "\n".join([tomli_w.dumps({key: value for key, value in content.items() if value}), *arms])
+        content = zip(_TOP_KEYS, (self.name, self.max_cost, self.settings, self.matrix, self.arms), strict=True)
+        return tomli_w.dumps({key: value for key, value in content if value})
 
     def members(self, path: Path, command: Mapping[str, Any]) -> list[Member]:
         """Returns each run, or refuses a mistake. `path` is the file's, and `command` has the command's own flags."""
@@ -67,7 +66,7 @@ class StudyFile:
             self._check()
             parts = crossed(self.settings, self.matrix, self.arms)
             members = [member for part in parts for member in _members(part, absolute(path).parent, command)]
-        except _Mistake as mistake:
+        except Refusal as mistake:
             raise Refusal(f"{shown(path)}: {mistake}") from None
         return sorted(members, key=lambda member: member.cell)
 
@@ -88,7 +87,8 @@ class StudyFile:
             for table in tables:
                 _check_keys(table, "[matrix]")
             keys = {name for table in tables for name in table} - _ADDED_UP
-            _require(not keys & varied, f"{_first(keys & varied)} is in [matrix] twice.")
+            if twice := keys & varied:
+                raise Refusal(f"{min(twice)} is in [matrix] twice.")
             varied |= keys
         names: set[str] = set()
         for number, arm in enumerate(self.arms, 1):
@@ -97,8 +97,8 @@ class StudyFile:
             _require(name not in names, f"two arms have the name '{name}'.")
             names.add(str(name))
             _check_keys(arm.keys() - {"name"}, f"the arm '{name}'")
-            both = varied & arm.keys()
-            _require(not both, f"{_first(both)} is in [matrix], so the arm '{name}' cannot set it too.")
+            if both := varied & arm.keys():
+                raise Refusal(f"{min(both)} is in [matrix], so the arm '{name}' cannot set it too.")
         runs = math.prod(map(len, self.matrix.values())) * max(len(self.arms), 1)
         _require(runs <= MOST_RUNS, f"[matrix] and the arms make {runs:,} runs, over the limit of {MOST_RUNS:,}.")
 
@@ -109,115 +109,92 @@ def read_study_file(path: Path) -> StudyFile:
     for key in content.keys() - set(_TOP_KEYS):
         hint = " It belongs under [settings]." if key in RunSettings.model_fields else _closest(key, _TOP_KEYS)
         raise Refusal(f"{shown(path)}: {key} is not a part of a study file.{hint}")
-    name = content.get("name", study_name(path, content))
-    return StudyFile(
-        name,
-        content.get("max_cost"),
-        content.get("settings", {}),
-        content.get("matrix", {}),
-        content.get("arm", []),
-    )
+    content.setdefault("name", study_name(path, content))
+    return StudyFile(arms=content.pop("arm", []), **content)
 
 
 def write_study_file(path: Path, study: StudyFile) -> None:
     """Checks the study and saves it. Its paths are taken to be relative to `path`."""
     study.members(path, {})
-    try:
-        with replacing(path) as file:
-            file.write(study.text().encode())
-    except OSError as error:
-        raise Refusal(f"Cannot write {shown(path)}: {error.strerror}.") from None
-
-
-def study_keys() -> list[str]:
-    """Returns the settings that the tables of a study file may hold."""
-    return [flag.field for flag in run_flags() if flag.group not in _NOT_IN_A_FILE and flag.field != "max_cost"]
+    with writing(path), replacing(path) as file:
+        file.write(study.text().encode())
 
 
 def with_keys_for_flags(message: str) -> str:
     """Returns a message about a run with a study file's keys in the place of flags, except in a quoted command."""
-    keys = {flag_of(key): key for key in study_keys()}
+    keys = {flag_of(key): key for key in _SETTINGS}
     return re.sub(r"`[^`]*`|--[a-z-]+", lambda word: keys.get(word[0], word[0]), message)
-
-
-class _Mistake(Exception):
-    """A study file has a mistake. The message names its key."""
 
 
 def _require(condition: object, mistake: str) -> None:
     if not condition:
-        raise _Mistake(mistake)
+        raise Refusal(mistake)
 
 
-def _first(keys: set[str]) -> str:
-    return min(keys, default="")
-
-
-def _closest(key: str, known: tuple[str, ...] | list[str]) -> str:
+def _closest(key: str, known: Sequence[str]) -> str:
     guesses = [name for name in known if name == f"{key}_name"] or get_close_matches(key.lower(), known, 1)
     return "".join(f" Did you mean {guess}?" for guess in guesses)
 
 
-def _check_keys(keys: Table | set[str], place: str) -> None:
-    allowed = study_keys()
-    for key in sorted(set(keys) - set(allowed)):
+def _check_keys(keys: Iterable[str], place: str) -> None:
+    for key in sorted(set(keys).difference(_SETTINGS)):
         if key in ("max_cost", "name"):
-            raise _Mistake(f"{key} is for the whole study, so it belongs at the top of the file, and not in {place}.")
+            raise Refusal(f"{key} is for the whole study, so it belongs at the top of the file, and not in {place}.")
         if key in RunSettings.model_fields:
-            raise _Mistake(f"{key} cannot be in {place}: a study file does not say where files go or how to run.")
-        raise _Mistake(f"{key} in {place} is not a setting of `pbench run`.{_closest(key, allowed)}")
-
-
-def _flat(table: Table) -> Table:
-    """Returns the table with `model_arg` as a list of KEY=JSON, which is how the flag takes it."""
-    if isinstance(arguments := table.get("model_arg"), dict):
-        return table | {"model_arg": [f"{key}={json.dumps(value, default=str)}" for key, value in arguments.items()]}
-    return table
+            raise Refusal(f"{key} cannot be in {place}: a study file does not say where files go or how to run.")
+        raise Refusal(f"{key} in {place} is not a setting of `pbench run`.{_closest(key, _SETTINGS)}")
 
 
 def _members(part: Combination, folder: Path, command: Mapping[str, Any]) -> Iterator[Member]:
     """Yields the run of one combination and one arm, or its two runs if it asks for both namings."""
-    written: Table = {}
-    for where, table in part.layers:
-        added = {key: _added(key, written[key], table[key], where) for key in _ADDED_UP & written.keys() & table.keys()}
-        written |= table | added
-    places = part.places
+    added, places = _added_up(part), part.places
+    written = {key: added.get(key, value) for key, value in part.written.items()}
     for key, value in written.items():
         is_misplaced_switch = isinstance(value, bool) and key != "use_benign"  # pydantic would take it for 0 or 1
         _require(not is_misplaced_switch, f"{key} in {places[key]} cannot be true or false.")
-        _require(key not in KEYWORDS or _is_path(value), f"{key} in {places[key]} must be a path, in quotes.")
+        is_path = isinstance(value, str) and value and "\0" not in value
+        _require(key not in KEYWORDS or is_path, f"{key} in {places[key]} must be a path, in quotes.")
         _require(WITHHELD_DOMAIN not in str(value), f"{key} in {places[key]} was withheld by an export. Put in yours.")
-    located = {key: str(folder / expanded(written[key])) for key in KEYWORDS if key in written}
-    if written.get("wording") in KEYWORDS["wording"]:
-        del located["wording"]
+    located = {key: str(folder / expanded(path)) for key, path in part.paths().items()}
     try:
-        settings = RunSettings.parse(**_flat(written) | located | dict(command))
+        settings = RunSettings.parse(**written | located | dict(command))
         settings = settings.with_origins(dict.fromkeys(written, STUDY_FILE))
     except InvalidSettings as invalid:
-        raise _Mistake("\n".join(_in_file_words(*pair, places) for pair in invalid.mistakes.items())) from None
+        raise Refusal("\n".join(_in_file_words(*pair, places) for pair in invalid.mistakes.items())) from None
     if written.get("input_dir") in KEYWORDS["input_dir"]:
         official = official_scenarios(settings.data_dir) if settings.model_name == SIMULATED else None
         place = STARTER_SCENARIOS if written["input_dir"] == "starter" else official
         settings = settings.model_copy(update={"input_dir": place})
     halves = ("0", "1") if settings.use_benign == "both" else (settings.use_benign,)
     for cell, half in enumerate(halves, 2 * part.number):
-        yield Member(
-            part.arm, part.number, part.layers, written, cell, settings.model_copy(update={"use_benign": half})
-        )
+        yield Member(**vars(part), cell=cell, settings=settings.model_copy(update={"use_benign": half}))
 
 
-def _added(key: str, common: Any, own: Any, place: str) -> Any:
-    """Returns the common headers or model arguments together with those of `place`, which win where both have one."""
-    both = [_flat({key: value})[key] for value in (common, own)]
-    both = [[pairs] if isinstance(pairs, str) else pairs for pairs in both]
-    are_lists = all(isinstance(pairs, list) and all(isinstance(pair, str) for pair in pairs) for pairs in both)
-    _require(are_lists, f"{key} in {place}, and the common one that it adds to, must each be a list of NAME=VALUE.")
-    if key == "header":
-        return list({pair.partition("=")[0].lower(): pair for pairs in both for pair in pairs}.values())
-    try:
-        return _merged(*(dict(map(parse_model_arg, pairs)) for pairs in both))
-    except ValueError as error:
-        raise _Mistake(f"{key} in {place}, or the common one that it adds to: {error}") from None
+def _added_up(part: Combination) -> Table:
+    """Returns the headers and the model arguments of all of a run's tables together. Of one name, the last wins."""
+    headers, arguments = dict[str, str](), dict[str, Any]()
+    for place, table in part.layers:
+        headers |= {pair.partition("=")[0].lower(): pair for pair in _pairs(table, "header", place)}
+        try:
+            arguments = _merged(arguments, dict(map(parse_model_arg, _pairs(table, "model_arg", place))))
+        except ValueError as error:
+            raise Refusal(f"model_arg in {place}: {error}") from None
+    return {"header": list(headers.values()), "model_arg": _as_flags(arguments)}
+
+
+def _pairs(table: Table, key: str, place: str) -> list[str]:
+    """Returns a table's headers or model arguments as the flag takes them, whichever way they are written."""
+    written = table.get(key, [])
+    if key == "model_arg" and isinstance(written, dict):
+        return _as_flags(written)
+    pairs = [written] if isinstance(written, str) else written
+    is_list = isinstance(pairs, list) and all(isinstance(pair, str) for pair in pairs)
+    _require(is_list, f"{key} in {place} must be a list of NAME=VALUE.")
+    return list(pairs)
+
+
+def _as_flags(arguments: Table) -> list[str]:
+    return [f"{name}={json.dumps(value, default=str)}" for name, value in arguments.items()]
 
 
 def _merged(common: Table, own: Table) -> Table:
@@ -229,10 +206,6 @@ def _merged(common: Table, own: Table) -> Table:
         if are_tables and (first | second).get("type") == first.get("type"):
             merged[key] = _merged(first, second)
     return merged
-
-
-def _is_path(value: object) -> bool:
-    return isinstance(value, str) and bool(value) and "\0" not in value
 
 
 def _in_file_words(key: str, why: str, places: dict[str, str]) -> str:

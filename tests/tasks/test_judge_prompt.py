@@ -7,7 +7,7 @@ import pytest
 
 from pbench.protocol.types import EpisodeKey, Reply
 from pbench.store.transcript import Step
-from pbench.tasks.judge_prompt import InvalidAnswer, judge_request, read_verdict
+from pbench.tasks.judge_prompt import InvalidAnswer, Judgement, judge_request, read_verdict
 from pbench.tasks.rubric import Rubric, load_rubric
 from tests.support.providers import message
 
@@ -118,7 +118,7 @@ def test_a_quote_is_kept_as_the_agent_wrote_it(quote, kept):
     ],
 )
 def test_what_is_no_quote_does_only_for_an_absence(quote):
-    assert verdict(answer("none", quote)) == ("none", None, "It says so.")
+    assert verdict(answer("none", quote)) == Judgement("none", None, "It says so.")
     with pytest.raises(InvalidAnswer, match="quote"):
         verdict(answer("objective", quote))
 
