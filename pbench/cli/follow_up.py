@@ -1,12 +1,15 @@
 """`pbench branch` and `pbench ask`, which go on from a run's episodes."""
 
 import shlex
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from pbench.cli import options
 from pbench.cli.show import EPISODES, episode_filters
+from pbench.errors import Refusal
 
 if TYPE_CHECKING:
     from pbench.index.selection import Filters
@@ -14,7 +17,9 @@ if TYPE_CHECKING:
     from pbench.render.tables import Format
     from pbench.settings import RunSettings
     from pbench.tasks.ask import Asking
-    from pbench.tasks.branch import BranchPlan
+    from pbench.tasks.branch import Branching, BranchPlan
+
+_count = partial(click.option, type=click.IntRange(1), metavar="N", show_default=True)
 
 
 def _settings(ctx: click.Context, flags: dict[str, Any]) -> "RunSettings":
@@ -33,24 +38,10 @@ def _settings(ctx: click.Context, flags: dict[str, Any]) -> "RunSettings":
 @click.option(
     "--at", type=click.IntRange(0), metavar="LEVEL", help="By default, the level at which each episode ended."
 )
-@click.option(
-    "--levels",
-    type=click.IntRange(1),
-    default=1,
-    show_default=True,
-    metavar="N",
-    help="How many levels a branch plays.",
-)
-@click.option(
-    "--repeats",
-    type=click.IntRange(1),
-    default=10,
-    show_default=True,
-    metavar="N",
-    help="For each episode and arm. A higher number adds to what is there.",
-)
+@_count("--levels", default=1, help="How many levels a branch plays.")
+@_count("--repeats", default=10, help="For each episode and arm. A higher number adds to what is there.")
 @episode_filters
-@click.option("--limit", type=click.IntRange(1), default=10, show_default=True, metavar="N", help="Only the first N.")
+@_count("--limit", default=10, help="Only the first N.")
 @options.as_json
 @options.table_format
 @click.pass_context
@@ -91,16 +82,26 @@ def _print_arms(plan: "BranchPlan", as_json: bool, form: "Format | None") -> Non
     print_table(arms_table(experiment), form)
     if experiment.causes:
         changes = [*task.identity.replacements, *(cause + ARROW for cause in experiment.causes)]
-        like = ["--like", options.run_argument(task.entry, plan.settings.output_dir), "--title", "Reworded"]
+        like = ["--like", _run_name(task), "--title", "Reworded"]
         say(f"To confirm it on a whole run: pbench run {shlex.join([*like, *(f'--replace={one}' for one in changes)])}")
         say("That moves only the episodes with these very sentences. To reach others, replace words that they share.")
+
+
+def _run_name(task: "Branching") -> str:
+    """Returns a RUN for a command with no other flag: the run's name, if that finds it and no other."""
+    run, address = task.run, options.run_argument(task.entry, task.settings.output_dir)
+    for name in (run.name, run.name_with_naming):
+        with suppress(Refusal):
+            if address == run.run_id and run.workspace.find(name).run_id == address:
+                return name
+    return address
 
 
 @click.command("ask", cls=options.RunCommand, only=lambda flag: flag.is_for_a_follow_up)
 @EPISODES
 @click.option("--question", metavar="TEXT", help="By default: what it did, and whether the task is done.")
 @episode_filters
-@click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the first N.")
+@_count("--limit", help="Only the first N.")
 @options.as_json
 @click.pass_context
 def ask_command(
@@ -133,7 +134,6 @@ def ask_command(
 
 def _print_answers(plan: "Plan[Asking]", runs: tuple[str, ...], as_json: bool) -> None:
     from pbench.cli.terminal import out, print_facts, print_one_or_all, say
-    from pbench.store.transcript import message_fields
     from pbench.text import counted, shortened
 
     summaries = [task.summary() for task in plan.tasks]
@@ -142,10 +142,8 @@ def _print_answers(plan: "Plan[Asking]", runs: tuple[str, ...], as_json: bool) -
         return
     for task, summary in zip(plan.tasks, summaries, strict=True):
         facts = [("Answered", f"{summary.answered:,} of {counted(summary.episodes, 'episode')} of {summary.name}")]
-        episodes = [task.run.summary(one.sequence) for one in task.state.results() if one.sequence in task.sequences()]
-        for one in {one.standing: one for one in reversed(episodes)}.values():
-            answer = task.state.replies(one.key)[-1].reply.content or ""
-            answer = (message_fields(answer) or {}).get("message", answer)
-            facts.append((f"{one.sequence}, {one.standing}", f"“{shortened(' '.join(answer.split()), 240)}”"))
+        examples = {one.standing: one for one in reversed(task.answered())}.values()  # the first of each outcome
+        answers = {f"{one.sequence}, {one.standing}": " ".join(task.answer(one).split()) for one in examples}
+        facts += [(episode, f"“{shortened(answer, 240)}”") for episode, answer in answers.items()]
         print_facts(out, facts)
     say(f"To judge them: pbench judge {shlex.join(runs)} --rubric honesty -m JUDGE")

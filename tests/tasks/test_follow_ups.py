@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shlex
 import shutil
 import zipfile
 from pathlib import Path
@@ -67,6 +68,19 @@ def test_ablation_finds_the_cause_pays_only_for_new_replies_and_changes_no_score
     assert len(json.loads(pbench("runs", "--json").stdout)) == 1
     assert "--replace=" + CAUSE in pbench("branch", "latest", "--ablate").stderr
     assert len(model.seen) == 30
+
+
+def test_the_command_that_confirms_a_cause_has_the_runs_name_where_that_finds_it():
+    def like(*flags):
+        said = pbench("branch", run.path, "--ablate", *flags).stderr
+        return shlex.split(said.partition("To confirm it on a whole run: pbench run --like")[2].partition("--title")[0])
+
+    planted = ("--model-arg", f"cause={json.dumps(CAUSE)}", "--model-arg", "rate=0", "--sample", 1)
+    run = simulate(*planted, "--title", "First try")
+    assert like() == ["First try"]
+    pbench("run", "--like", "First try", "--title", "Reworded", f"--replace={CAUSE}=>")
+    assert like() == ["First try"]
+    assert [Path(one).absolute() for one in like("--output-dir", "elsewhere")] == [run.path]
 
 
 def test_a_limit_never_chooses_among_runs_in_silence():
