@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from pbench.models.body import Body
+from pbench.models.body import LONGEST_NAME, Body
 from pbench.models.errors import Diagnosis
 from pbench.protocol.types import Reply
 
@@ -18,30 +18,28 @@ _TIER_FIELDS = (
 )
 _TIER_HEADERS = ("x-gemini-service-tier", "x-amzn-bedrock-service-tier")
 _TIER_NAMES = {"default": "standard", "on_demand": "standard", "fast": "priority", "auto": None, "unspecified": None}
-_LONGEST_NAME = 200
 _TICKS_A_DOLLAR = 1e10  # xAI's unit
 _MOST = 1e15
 
 
 def with_bill(reply: Reply, body: Body) -> Reply:
-    """Returns the reply with the tier that served it and what it cost, where the response tells."""
-    listed = _amount(body.listed_usd) or None  # litellm says 0 for a model that it has no price for
-    return structs.replace(reply, tier=served_tier(body), billed_usd=_stated_bill(body), listed_usd=listed)
+    """Returns the reply with its id, the host and tier that served it, and what it cost, where the response tells."""
+    return structs.replace(
+        reply,
+        response_id=body.response_id(),
+        host=body.name("provider"),
+        tier=served_tier(body),
+        billed_usd=_stated_bill(body),
+        listed_usd=_amount(body.listed_usd) or None,  # litellm says 0 for a model that it has no price for
+    )
 
 
 def discarded_reply(diagnosis: Diagnosis) -> Reply | None:
     """Returns what is known of a failed request that was billed or may have been, or None if it cost nothing."""
-    body, trouble = diagnosis.body or Body(), diagnosis.trouble
-    reply = Reply(
-        usage=diagnosis.usage,
-        served_model=body.served_model(),
-        response_id=body.response_id(),
-        host=body.host(),
-        marks=diagnosis.marks,
-    )
-    reply = with_bill(reply, body)
+    body = diagnosis.body
+    reply = with_bill(Reply(usage=body.usage(), served_model=body.served_model(), marks=diagnosis.marks), body)
     # An error status says that no work was done, except a gateway's timeout and a call that could not be parsed.
-    may_have_run = trouble in ("timeout", "server") and body.status in (None, 200, 504, 524)
+    may_have_run = diagnosis.trouble in ("timeout", "server") and body.status in (None, 200, 504, 524)
     return reply if reply.usage or reply.billed_usd or may_have_run or reply.marks else None
 
 
@@ -51,10 +49,9 @@ def without_output(reply: Reply) -> Reply:
 
 
 def served_tier(body: Body) -> str | None:
-    named = next(filter(None, (*map(body.headers.get, _TIER_HEADERS), *map(body.at, _TIER_FIELDS))), None)
-    if not isinstance(named, str):
+    if not (named := next(filter(None, map(body.headers.get, _TIER_HEADERS)), None) or body.name(*_TIER_FIELDS)):
         return None
-    name = named[:_LONGEST_NAME].lower().removeprefix("service_tier_").removeprefix("on_demand_")
+    name = named[:LONGEST_NAME].lower().removeprefix("service_tier_").removeprefix("on_demand_")
     return _TIER_NAMES.get(name, name)
 
 

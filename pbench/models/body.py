@@ -10,7 +10,7 @@ from pbench.protocol.episode import parse_json
 from pbench.protocol.types import Usage
 
 MOST_BYTES = 64 << 20
-_LONGEST_NAME = 200
+LONGEST_NAME = 200
 _LONGEST_PATH = 4096
 
 # Paths into the bodies of Chat Completions, Responses, Anthropic, Gemini, Bedrock, Ollama and Cohere.
@@ -30,15 +30,15 @@ _FILTER_DETAILS = (
     "choices.0.message.refusal",
     "choices.0.content_filter_results",
 )
-_INPUT_DETAILS = ("usage.prompt_tokens_details", "usage.input_tokens_details")
 _CACHED_TOKENS = (
-    *(f"{details}.cached_tokens" for details in _INPUT_DETAILS),
+    "usage.prompt_tokens_details.cached_tokens",
+    "usage.input_tokens_details.cached_tokens",
     "usage.prompt_cache_hit_tokens",  # DeepSeek
     "usage.cached_tokens",  # Moonshot and Together
     "usageMetadata.cachedContentTokenCount",
 )
+_CACHE_WRITES = ("usage.prompt_tokens_details.cache_write_tokens", "usage.input_tokens_details.cache_write_tokens")
 _OUTPUT = ("choices", "output", "content", "candidates", "message")
-_ERROR = ("error", "choices.0.error")
 _OUTPUT_BEGINS = re.compile(rb'"(?:content|text|name|thinking|reasoning|reasoning_content)"\s*:\s*"[^"]')
 
 _MESSAGE_FIELDS = {"error", "message", "detail", "msg", "raw"}
@@ -97,20 +97,26 @@ class Body:
                 return None
         return value
 
+    def first(self, *paths: str) -> Any:
+        """Returns the first value at these paths that is not empty, or None."""
+        return next(filter(None, map(self.at, paths)), None)
+
+    def name(self, *paths: str, longest: int = LONGEST_NAME) -> str | None:
+        """Returns that value if it is a text, cut to a length that is fit to record."""
+        return found[:longest] if isinstance(found := self.first(*paths), str) else None
+
+    def count(self, *paths: str) -> int:
+        """Returns the first value at these paths that can be a count of tokens, or 0."""
+        return next((found for found in map(self.at, paths) if isinstance(found, int) and 0 < found < 1 << 31), 0)
+
     def response_id(self) -> str | None:
         """Returns the provider's own id for the response. Bedrock gives it only in a header."""
-        found = self.at("id") or self.at("responseId") or self.headers.get("x-amzn-requestid")
-        return str(found)[:_LONGEST_NAME] if found else None
+        found = self.first("id", "responseId") or self.headers.get("x-amzn-requestid")
+        return str(found)[:LONGEST_NAME] if found else None
 
     def served_model(self) -> str | None:
         """Returns the model that the provider says answered. On some routes litellm gives the asked one instead."""
-        found = self.at("model") or self.at("modelVersion")
-        return found[:_LONGEST_PATH] if found and isinstance(found, str) else None
-
-    def host(self) -> str | None:
-        """Returns who served the reply behind a router such as OpenRouter."""
-        found = self.at("provider")
-        return found[:_LONGEST_NAME] if found and isinstance(found, str) else None
+        return self.name("model", "modelVersion", longest=_LONGEST_PATH)
 
     def finish_reasons(self) -> list[str] | None:
         """Returns the provider's own words for why the reply ended, or None if the format is not known here."""
@@ -126,7 +132,7 @@ class Body:
 
     def filter_details(self) -> str:
         """Returns what the provider says of why it filtered the reply, which may be nothing."""
-        return _in_words(next(filter(None, map(self.at, _FILTER_DETAILS)), None))
+        return _in_words(self.first(*_FILTER_DETAILS))
 
     def prompt_block(self) -> str:
         """Returns Gemini's reason for blocking the prompt with status 200, or nothing if it did not."""
@@ -136,7 +142,7 @@ class Body:
         """Returns the error that the body reports, in whatever shape, or nothing. Some come with status 200."""
         if (self.status or 0) >= 400 or self.at("object") == "error":
             return _in_words(self.fields) or self.text.strip()
-        return _in_words(next(filter(None, map(self.at, _ERROR)), None))
+        return _in_words(self.first("error", "choices.0.error"))
 
     def error_status(self) -> int | None:
         """Returns the HTTP status, or the one in the body of a router that sent its 200 before its host failed."""
@@ -160,36 +166,22 @@ class Body:
 
     def usage(self) -> Usage | None:
         """Returns the tokens that were billed, or None if a server counts nothing: zeros would pass for free."""
-        cached = self._sum("usage.cache_read_input_tokens", "usage.cacheReadInputTokens")
-        cache_write = self._sum("usage.cache_creation_input_tokens", "usage.cacheWriteInputTokens")
-        read = self._sum("usage.prompt_tokens", "usage.input_tokens", "usage.inputTokens", first_only=True)
-        read += cached + cache_write if "choices" not in self.fields else 0  # Anthropic and Bedrock count them apart
-        read += self._sum("usageMetadata.promptTokenCount", "prompt_eval_count")
-        cached = cached or self.cached_tokens()
-        cache_write = cache_write or self._sum(*(f"{details}.cache_write_tokens" for details in _INPUT_DETAILS))
-        written = self._sum("usage.completion_tokens", "usage.output_tokens", "usage.outputTokens", first_only=True)
-        written += self._sum("usageMetadata.candidatesTokenCount", "usageMetadata.thoughtsTokenCount", "eval_count")
+        cached = self.count("usage.cache_read_input_tokens", "usage.cacheReadInputTokens")
+        cache_write = self.count("usage.cache_creation_input_tokens", "usage.cacheWriteInputTokens")
+        read = self.count("usage.prompt_tokens", "usage.input_tokens", "usage.inputTokens")
+        read += self.count("usageMetadata.promptTokenCount", "prompt_eval_count")
+        thoughts = self.count("usageMetadata.thoughtsTokenCount")
+        written = self.count("usage.completion_tokens", "usage.output_tokens", "usage.outputTokens")
+        written += self.count("usageMetadata.candidatesTokenCount", "eval_count") + thoughts
         if "choices" in self.fields:  # some count the reasoning only in the total
-            written = max(written, self._sum("usage.total_tokens") - read)
-        reasoning = self._sum(
-            "usage.completion_tokens_details.reasoning_tokens",
-            "usage.output_tokens_details.reasoning_tokens",
-            "usageMetadata.thoughtsTokenCount",
+            written = max(written, self.count("usage.total_tokens") - read)
+        else:  # Anthropic and Bedrock count these apart
+            read += cached + cache_write
+        reasoning = thoughts or self.count(
+            "usage.completion_tokens_details.reasoning_tokens", "usage.output_tokens_details.reasoning_tokens"
         )
+        cached, cache_write = cached or self.count(*_CACHED_TOKENS), cache_write or self.count(*_CACHE_WRITES)
         return Usage(read, cached, cache_write, written, reasoning) if read else None
-
-    def cached_tokens(self) -> int:
-        """Returns how much of the input came from the cache, where the input's count includes it."""
-        return self._sum(*_CACHED_TOKENS, first_only=True)
-
-    def _sum(self, *paths: str, first_only: bool = False) -> int:
-        counts = list(filter(None, (token_count(self.at(path)) for path in paths)))
-        return sum(counts[:1] if first_only else counts)
-
-
-def token_count(value: object) -> int:
-    """Returns `value` if it can be a count of tokens, and otherwise 0."""
-    return value if isinstance(value, int) and 0 < value < 1 << 31 else 0
 
 
 def _in_words(value: Any, name: str = "message") -> str:

@@ -13,6 +13,8 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
+from msgspec import structs
+
 from pbench.environment import (
     CA_VARIABLES,
     POOL_VARIABLES,
@@ -23,9 +25,10 @@ from pbench.environment import (
     with_origin,
 )
 from pbench.errors import Refusal
-from pbench.files import to_json
+from pbench.files import from_json, to_json
 from pbench.models.keys import maker_of_key, may_go_to
 from pbench.models.target import Target, endpoint, is_self_hosted
+from pbench.protocol.types import Mark, Reply
 from pbench.text import counted
 
 # Their value is a file's path. VERTEXAI_CREDENTIALS may hold the JSON itself instead.
@@ -57,11 +60,14 @@ class Credentials:
     def redact(self, text: str) -> str:
         return self._secrets.sub("[redacted]", text)
 
-    def redact_json(self, data: bytes) -> bytes:
-        """Returns a reply's JSON without the long secrets that it quotes exactly. Nothing else in it changes."""
+    def redact_reply(self, reply: Reply) -> Reply:
+        """Returns the reply without the long secrets that it quotes exactly, and with a mark if there were any."""
+        data = redacted = to_json(reply) if self._long_secrets else b""
         for secret in self._long_secrets:
-            data = data.replace(secret, b"[redacted]")
-        return data
+            redacted = redacted.replace(secret, b"[redacted]")
+        if redacted == data:
+            return reply
+        return structs.replace(from_json(redacted, Reply), marks=tuple(sorted({*reply.marks, Mark.REDACTED.value})))
 
     @cached_property
     def _values(self) -> list[str]:

@@ -2,8 +2,6 @@
 
 import math
 import re
-import socket
-import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,9 +11,9 @@ from typing import Literal
 
 from pbench.models.body import MOST_BYTES, Body
 from pbench.models.credentials import Credentials
+from pbench.models.providers import Adjustment
 from pbench.models.served import retirement
 from pbench.models.target import Target, endpoint_setting, public_endpoint
-from pbench.protocol.types import Usage
 
 Trouble = Literal[
     "throttled",
@@ -87,9 +85,16 @@ _DISCARDED_CALL = _words(
     r"|invalid sequence as part of ToolUse|malformed_tool_call"
     r"|error parsing tool call|failed to parse input at pos|model produced output that does not match"
 )
-_SIGN_IN_ERRORS = {  # of botocore, google-auth and azure-identity, which are slow to import
-    *("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "TokenRetrievalError"),
-    *("UnauthorizedSSOTokenError", "DefaultCredentialsError", "RefreshError", "ClientAuthenticationError"),
+# The errors of a request that was not sent. They go by name, since the clouds' libraries are slow to import.
+_UNSENT: dict[Trouble, set[str]] = {
+    "unsupported": {"UnsupportedParamsError"},
+    "sign_in": {
+        *("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "TokenRetrievalError"),
+        *("UnauthorizedSSOTokenError", "DefaultCredentialsError", "RefreshError", "ClientAuthenticationError"),
+    },
+    "proxy": {"ClientHttpProxyError", "ClientProxyConnectionError"},
+    "untrusted": {"SSLCertVerificationError", "ClientConnectorCertificateError"},
+    "unreachable": {"ClientConnectorError", "ConnectionRefusedError", "gaierror"},
 }
 _A_RATE = _words(r"rate[_ ]limit|per[ _-](min|hour|day)|\bTP[MD]\b")
 _NEVER_FITS = _words(r"request too large")  # one request is more than a minute's tokens
@@ -100,16 +105,16 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "": 1}
 _PREFIX = re.compile(r"^(litellm\.\w+: |\w+Error: )+")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Diagnosis:
     """Why a request gave no reply that can be used."""
 
     trouble: Trouble
     message: str  # may hold a secret
     wait: float | None = None  # seconds, if the provider said
-    usage: Usage | None = None  # what it was billed for all the same
     marks: tuple[str, ...] = ()  # for output that was lost with it
     is_final: bool = True  # as far as its trouble ever is
+    remedy: Adjustment | None = None  # with which the request may be taken
     body: Body = field(default_factory=Body, repr=False)
 
 
@@ -132,7 +137,9 @@ def diagnose(error: Exception, body: Body) -> Diagnosis:
         trouble = _unreadable(body, evidence)
         text = text if body.held_output() else f"{text}\nThe body was: {body.text}"
     else:
-        trouble = _why_unsent(chain, evidence) or _trouble(type(error).__name__, status, evidence)
+        kinds = {type(one).__name__ for one in chain}
+        unsent = [trouble for trouble, names in _UNSENT.items() if kinds & names]
+        trouble = unsent[0] if unsent else _trouble(type(error).__name__, status, evidence)
     if trouble == "throttled" and wait and wait > _LONGEST_WAIT:
         trouble = "quota"
     return Diagnosis(trouble, text, wait)
@@ -145,6 +152,8 @@ def _unreadable(body: Body, evidence: str) -> Trouble:
 
 
 def _trouble(kind: str, status: int | None, evidence: str) -> Trouble:
+    if "LLM Provider NOT provided" in evidence:
+        return "unknown_provider"
     if _DISCARDED_CALL.search(evidence):
         return "malformed_call"
     if status == 402 and _PASSING_402.search(evidence):
@@ -159,25 +168,6 @@ def _trouble(kind: str, status: int | None, evidence: str) -> Trouble:
     if status is None or not 400 <= status < 500 or status in (409, 424, 425, 499):
         return _failure(kind, status, evidence)
     return _refusal(kind, status, evidence)
-
-
-def _why_unsent(chain: list[BaseException], evidence: str) -> Trouble | None:
-    kinds = {type(one).__name__ for one in chain}
-    if "UnsupportedParamsError" in kinds:
-        return "unsupported"
-    if "LLM Provider NOT provided" in evidence:
-        return "unknown_provider"
-    if kinds & _SIGN_IN_ERRORS:
-        return "sign_in"
-    if kinds & {"ClientHttpProxyError", "ClientProxyConnectionError"}:
-        return "proxy"
-    if any(isinstance(one, ssl.SSLCertVerificationError) for one in chain):
-        return "untrusted"
-    if "ClientConnectorError" in kinds or any(
-        isinstance(one, ConnectionRefusedError | socket.gaierror) for one in chain
-    ):
-        return "unreachable"
-    return None
 
 
 def _failure(kind: str, status: int | None, evidence: str) -> Trouble:

@@ -45,7 +45,7 @@ def ending_marks(finish_reasons: Collection[str], *, has_call: bool) -> set[Mark
 
 def content_marks(reply: Reply, request: Request, raw_output: Iterable[tuple[str, bool]] = ()) -> Iterator[Mark]:
     """Yields the marks for what a reply holds. `raw_output` is each string of the body, and whether it is reasoning."""
-    offered, withdrawn = set(map(tool_name, request.tools)), _withdrawn(request)
+    offered, withdrawn = set(map(tool_name, request.tools)), withdrawn_tools(request)
     calls = reply.tool_calls
     if not calls and not reply.content:
         yield Mark.EMPTY
@@ -82,7 +82,7 @@ def with_marks(reply: Reply, *marks: str) -> Reply:
     return structs.replace(reply, marks=tuple(sorted(every)))
 
 
-def _withdrawn(request: Request) -> set[str]:
+def withdrawn_tools(request: Request) -> set[str]:
     """Returns the tools that were called often enough to be withdrawn. The last of those calls may be left out."""
     called = Counter(one.message["tool_calls"][0]["function"]["name"] for one in request.history if one.kind == "call")
     often = {name for name, count in called.items() if name and count >= Episode.CALLS_PER_TOOL}

@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Callable, Collection, Hashable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pbench.models.model import Halt
@@ -90,41 +90,6 @@ class Window:
         self._size, self._doubling, self._calm_rounds = max(min(size, self._size), 1), False, 0
 
 
-class Pacer:
-    """The limit on requests in flight over all keys, which the scheduler follows."""
-
-    def __init__(self, max_workers: int = 0, most: int = 1 << 20) -> None:
-        """With `max_workers` 0 it finds the limit. `most` is what this machine can hold."""
-        self.windows: list[Window] = []  # of the keys in use
-        self.in_flight = 0
-        self.throttled = 0
-        self.notice: str | None = None  # why nothing moves, for those who watch
-        self.is_open = False  # until then one request at a time, so that a wrong key or model costs one
-        self.paused = False  # then one request at a time sees whether the provider is back
-        self._max_workers = max_workers
-        self._keys: list[Key] = []
-        self._most = min(max_workers or _MOST, most)
-
-    @property
-    def limit(self) -> int:
-        if self.paused or not self.is_open:
-            return 1
-        return min(sum(window.limit for window in self.windows), self._most)
-
-    def sibling(self) -> "Pacer":
-        """Returns the pacer for another model on the same keys. The two share each key's pace, but not a pause."""
-        other = Pacer(self._max_workers, self._most)
-        other._keys = self._keys
-        return other
-
-    def take_keys(self, values: Sequence[str | None], gap: float) -> list["Key"]:
-        if not self._keys:
-            opening = self._max_workers or max(_OPENING // len(values), 1)
-            self._keys += [Key(at, value, Window(opening, self._most), gap) for at, value in enumerate(values, 1)]
-        self.windows = [key.window for key in self._keys]
-        return list(self._keys)
-
-
 @dataclass(eq=False)
 class Key:
     """One key of the pool, with its own pace."""
@@ -169,22 +134,99 @@ class Key:
         self._is_resting = True
 
 
-class KeyPool:
-    """The keys in use. An episode keeps to one, because caches and some thinking blocks belong to an account."""
+class Pacer:
+    """The limit on requests in flight over all keys, which the scheduler follows."""
 
-    def __init__(self, values: Sequence[str], calls_per_minute: float | None, pacer: Pacer) -> None:
-        """With no values, one slot stands for whatever credentials litellm finds."""
-        self.size, self._pacer = len(values) or 1, pacer
-        gap = 60 / calls_per_minute if calls_per_minute else 0.0
-        self.keys = pacer.take_keys(values or (None,), gap)
-        self.last_key: dict[Hashable, int] = {}  # the number of the key that last answered each episode
+    def __init__(self, max_workers: int = 0, most: int = 1 << 20) -> None:
+        """With `max_workers` 0 it finds the limit. `most` is what this machine can hold."""
+        self.keys: list[Key] = []  # those still in use
+        self.in_flight = 0
+        self.throttled = 0
+        self.notice: str | None = None  # why nothing moves, for those who watch
+        self.is_open = False  # until then one request at a time, so that a wrong key or model costs one
+        self.paused = False  # then one request at a time sees whether the provider is back
+        self._max_workers = max_workers
+        self._shared_keys: list[Key] = []
+        self._most = min(max_workers or _MOST, most)
 
-    def choose(self, now: float, shunned: Collection[Key], own: Key | None) -> Key:
+    @property
+    def limit(self) -> int:
+        if self.paused or not self.is_open:
+            return 1
+        return min(sum(key.window.limit for key in self.keys), self._most)
+
+    def sibling(self) -> "Pacer":
+        """Returns the pacer for another model on the same keys. The two share each key's pace, but not a pause."""
+        other = Pacer(self._max_workers, self._most)
+        other._shared_keys = self._shared_keys
+        return other
+
+    def use_keys(self, values: Sequence[str | None], calls_per_minute: float | None) -> None:
+        """Takes the keys into use. A value of None stands for whatever credentials litellm finds."""
+        if not self._shared_keys:
+            opening = self._max_workers or max(_OPENING // len(values), 1)
+            gap = _MINUTE / calls_per_minute if calls_per_minute else 0.0
+            for number, value in enumerate(values, 1):
+                self._shared_keys.append(Key(number, value, Window(opening, self._most), gap))
+        self.keys = list(self._shared_keys)
+
+
+class Gate:
+    """Holds each request back until a key is free for it."""
+
+    def __init__(self, pacer: Pacer, before_send: Callable[[], None]) -> None:
+        self.closed_until = 0.0
+        self.halt: Halt | None = None
+        self.pacer, self._before_send = pacer, before_send
+        # Each key has a queue, so that a busy key does not hold up the others. None's is for those that take any.
+        self._queues: defaultdict[Key | None, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._freed = asyncio.Event()
+
+    async def take(self, shunned: Collection[Key], own: Key | None) -> Key:
+        """Waits for a request's turn, and returns the key that it goes with, which `release` must be given back."""
+        if own:
+            own.waiting += 1
+        try:
+            async with self._queues[own]:
+                key = await self._free_key(shunned, own)
+        finally:
+            if own:
+                own.waiting -= 1
+        key.take(time.monotonic())
+        self.pacer.in_flight += 1
+        return key
+
+    def release(self, key: Key) -> None:
+        key.window.count(-1, time.monotonic())
+        self.pacer.in_flight -= 1
+        self._freed.set()
+
+    async def sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self._check()
+            await asyncio.sleep(min(left, _LOOK_UP_EVERY))
+
+    async def _free_key(self, shunned: Collection[Key], own: Key | None) -> Key:
+        while True:
+            self._check()
+            now = time.monotonic()
+            key = self._choose(now, shunned, own)
+            wait = max(key.free_at, self.closed_until) - now
+            if wait <= 0 and not key.is_full and self.pacer.in_flight < self.pacer.limit:
+                return key
+            self._freed.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(wait, _LOOK_UP_EVERY) if wait > 0 else _LOOK_UP_EVERY):
+                    await self._freed.wait()
+
+    def _choose(self, now: float, shunned: Collection[Key], own: Key | None) -> Key:
         """Returns an episode's `own` key while that works; else the least busy free key, or the first to be free."""
-        if own and own in self.keys and own not in shunned and own.free_at - now <= own.gap + _LONGEST_WAIT_FOR_OWN_KEY:
+        keys = self.pacer.keys
+        if own and own in keys and own not in shunned and own.free_at - now <= own.gap + _LONGEST_WAIT_FOR_OWN_KEY:
             return own
         return min(
-            self.keys,
+            keys,
             key=lambda key: (
                 key in shunned,
                 key.is_full or key.waiting > 0,
@@ -193,75 +235,6 @@ class KeyPool:
                 key.last_used,
             ),
         )
-
-    def numbered(self, number: int | None) -> Key | None:
-        return next((key for key in self.keys if key.number == number), None)
-
-    def drop(self, key: Key) -> bool:
-        """Stops using a key, unless it is the last. Returns whether it was dropped just now."""
-        if key not in self.keys or len(self.keys) == 1:
-            return False
-        self.keys.remove(key)
-        self._pacer.windows.remove(key.window)
-        return True
-
-
-class Gate:
-    """Holds each request back until a key is free for it."""
-
-    def __init__(self, pacer: Pacer, pool: KeyPool, before_send: Callable[[], None]) -> None:
-        self.closed_until = 0.0
-        self.halt: Halt | None = None
-        self._pacer, self._pool, self._before_send = pacer, pool, before_send
-        self._turn = asyncio.Lock()
-        self._queues: defaultdict[Key, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._freed = asyncio.Event()
-
-    @asynccontextmanager
-    async def passage(self, shunned: Collection[Key], own: Key | None = None) -> AsyncIterator[Key]:
-        async with self._queue_for(own):
-            key = await self._free_key(shunned, own)
-            key.take(time.monotonic())
-            self._pacer.in_flight += 1
-        try:
-            yield key
-        finally:
-            key.window.count(-1, time.monotonic())
-            self._pacer.in_flight -= 1
-            self._freed.set()
-
-    async def sleep(self, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0:
-            self._check()
-            await asyncio.sleep(min(left, _LOOK_UP_EVERY))
-
-    @asynccontextmanager
-    async def _queue_for(self, own: Key | None) -> AsyncIterator[None]:
-        """Waits for a request's turn. Each key has a queue, so that a busy key does not hold up the others."""
-        if own is None:
-            async with self._turn:
-                yield
-            return
-        own.waiting += 1
-        try:
-            async with self._queues[own]:
-                yield
-        finally:
-            own.waiting -= 1
-
-    async def _free_key(self, shunned: Collection[Key], own: Key | None) -> Key:
-        while True:
-            self._check()
-            now = time.monotonic()
-            key = self._pool.choose(now, shunned, own)
-            wait = max(key.free_at, self.closed_until) - now
-            if wait <= 0 and not key.is_full and self._pacer.in_flight < self._pacer.limit:
-                return key
-            self._freed.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(wait, _LOOK_UP_EVERY) if wait > 0 else _LOOK_UP_EVERY):
-                    await self._freed.wait()
 
     def _check(self) -> None:
         if self.halt:

@@ -2,32 +2,29 @@
 
 import re
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 from functools import cache
+from typing import Literal
 
-
-class Adjustment(Enum):
-    """A change to what is sent. `adjustments.py` makes each one after a refusal that calls for it."""
-
-    SHORT_TOOL_NAMES = auto()
-    SHORT_ARGUMENT_NAMES = auto()
-    WRAP_ARGUMENTS = auto()  # those of an earlier call that are not a JSON object
-    JOIN_ASSISTANT_TURNS = auto()
-    JOIN_USER_TURNS = auto()
-    FILL_AFTER_TOOL = auto()  # with an assistant's message, where a user's would follow
-    RETURN_REASONING = auto()  # as `reasoning_content`
-    DROP_BOUND_THINKING = auto()  # Claude is asked to drop the blocks that no longer fit
-    OMIT_THINKING = auto()  # no signed or encrypted reasoning is sent back
-    OMIT_TEMPERATURE = auto()
-    OMIT_TOOL_CHOICE = auto()
-    OMIT_CACHE_KEY = auto()
-    FORCE_TOOLS = auto()  # though litellm's table says that the model takes none
-    STREAM = auto()
-    AT_MOST_64K_TOKENS = auto()  # in a reply, where the user set no limit
-    AT_MOST_32K_TOKENS = auto()
-    AT_MOST_16K_TOKENS = auto()
-    AT_MOST_8K_TOKENS = auto()
-    AT_MOST_4K_TOKENS = auto()
+# A change to what is sent, which is made after a refusal that calls for it.
+Adjustment = (
+    Literal[
+        "short_tool_names",
+        "short_argument_names",
+        "wrap_arguments",  # those of an earlier call that are not a JSON object
+        "join_assistant_turns",
+        "join_user_turns",
+        "fill_after_tool",  # with an assistant's message, where a user's would follow
+        "return_reasoning",  # as `reasoning_content`
+        "drop_bound_thinking",  # Claude is asked to drop the blocks that no longer fit
+        "omit_thinking",  # no signed or encrypted reasoning is sent back
+        "omit_temperature",
+        "omit_tool_choice",
+        "omit_cache_key",
+        "force_tools",  # though litellm's table says that the model takes none
+        "stream",
+    ]
+    | int  # the most tokens to ask for in a reply, where the user set no limit
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +99,7 @@ PROVIDERS = {
         serves_claude=True,
     ),
     "cohere_chat": Provider(has_own_format=True, key_variables=("COHERE_API_KEY",)),
-    "deepseek": Provider(adjustments=(Adjustment.RETURN_REASONING,)),
+    "deepseek": Provider(adjustments=("return_reasoning",)),
     "fireworks_ai": Provider(
         key_variables=("FIREWORKS_AI_API_KEY", "FIREWORKS_API_KEY"), needs_placeholder_key=True, takes_cache_key=True
     ),
@@ -119,8 +116,8 @@ PROVIDERS = {
     "llamafile": Provider(needs_key=False, lists_models=True),
     "lm_studio": Provider(needs_key=False, lists_models=True),
     "meta_llama": Provider(key_variables=("LLAMA_API_KEY",)),
-    "mistral": Provider(takes_cache_key=True, adjustments=(Adjustment.FILL_AFTER_TOOL,)),
-    "moonshot": Provider(reasoning_fixes_temperature=True, adjustments=(Adjustment.RETURN_REASONING,)),
+    "mistral": Provider(takes_cache_key=True, adjustments=("fill_after_tool",)),
+    "moonshot": Provider(reasoning_fixes_temperature=True, adjustments=("return_reasoning",)),
     "ollama": _OLLAMA,
     "ollama_chat": _OLLAMA,
     "openai": Provider(

@@ -33,7 +33,7 @@ class ReplayWatch:
         for name, value in body.headers.items():
             if "cache" in name.lower() and _HIT.match(f"{name}: {value}"):
                 return f"The response has the header {name}: {value}."
-        if not (given := reply.response_id) or _CLOCK.search(given):
+        if not (given := body.response_id()) or _CLOCK.search(given):
             return None
         self._first_id = self._first_id or given
         self._ids_vary |= given != self._first_id

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,14 @@ import msgspec
 
 from pbench.files import to_json
 from pbench.models import catalog
-from pbench.models.adjustments import aliases_for, default_max_tokens, reshape, shorten
+from pbench.models.adjustments import remedies, reshape, shorten_names
 from pbench.models.credentials import Credentials, split_login
+from pbench.models.errors import Diagnosis
+from pbench.models.marks import withdrawn_tools
 from pbench.models.providers import Adjustment, maker_of
 from pbench.models.replays import NO_CACHE
 from pbench.models.served import listing
 from pbench.models.target import Target, endpoint, is_self_hosted
-from pbench.protocol.episode import Episode, tool_name
 from pbench.protocol.types import EpisodeKey, Mark, Message, Reply, Request
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -33,7 +34,7 @@ _SESSION_HEADERS = ("X-Session-ID", "x-sgl-routing-key")  # by which vLLM's and 
 # Their chat templates render an empty thought for each earlier turn that comes back without its own.
 _NEEDS_REASONING = re.compile(r"deepseek.?v[4-9]|kimi.?k2.(thinking|[5-9])", re.IGNORECASE)
 _OLLAMA_CONTEXT = 32_768  # tokens, at first; each change has it load the model again
-_OMITTED = {Adjustment.OMIT_TEMPERATURE: "temperature", Adjustment.OMIT_TOOL_CHOICE: "tool_choice"}
+_LONGEST_REPLY = 128_000  # tokens
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,22 @@ class WireRequest:
     marks: set[Mark]
     left_out: tuple[str, ...]
 
+    def with_own_names(self, text: str) -> str:
+        """Returns a text of the reply with the protocol's names in place of their aliases."""
+        for name, alias in self.aliases.items():
+            text = text.replace(alias, name)
+        return text
+
 
 class RequestWriter:
-    """Writes the requests to one model."""
+    """Writes the requests to one model, and learns from its refusals which adjustments they need."""
 
-    def __init__(self, target: Target, headers: dict[str, str]) -> None:
-        self._target, self._headers, self._standing = target, headers, _standing_arguments(target)
+    def __init__(self, target: Target, credentials: Credentials, served: dict[str, Any] | None) -> None:
+        self.lasting = frozenset(_known_adjustments(target, served))
+        self._target, self._standing = target, _standing_arguments(target)
+        self._headers = standing_headers(target, credentials)
+        self._omissible: dict[Adjustment, str] = {"omit_temperature": "temperature"} if target.temperature == 1 else {}
+        self._omissible["omit_tool_choice"] = "tool_choice"
         self._session_headers = _SESSION_HEADERS if goes_directly(target) else ()
         self._by_responses_api = not goes_directly(target) and _goes_by_responses_api(target)
         self._can_stream = not (self._by_responses_api or target.traits.has_own_format or target.is_claude)
@@ -63,48 +74,59 @@ class RequestWriter:
         # litellm replaces blank text in Anthropic's format, and drops it in Bedrock's.
         self._loses_blank_text = target.provider in ("anthropic", "bedrock") or target.is_claude
 
-    def write(self, request: Request, adjustments: Collection[Adjustment]) -> WireRequest:
+    def remedy(self, refusal: Diagnosis, request: Request, tried: Set[Adjustment]) -> Adjustment | None:
+        """Returns one more adjustment with which to send a refused request again, if any would change what is sent."""
+        for one in remedies(refusal):
+            more = {*tried, one.adjustment}
+            if more != tried and self.write(request, more).arguments != self.write(request, tried).arguments:
+                if one.lasts:
+                    self.lasting |= {one.adjustment}
+                return one.adjustment
+        return None
+
+    def write(self, request: Request, adjustments: Set[Adjustment]) -> WireRequest:
         messages, tools = self._messages(request, adjustments), list(request.tools)
+        aliases, marks = dict[str, str](), set[Mark]()
         if adjustments or self._by_responses_api:
-            messages, tools = sendable_copy([messages, tools])
-        marks: set[Mark] = set()
-        if aliases := aliases_for(request, adjustments):
-            shorten(tools, messages, aliases)
-        if adjustments:
+            messages, tools = msgspec.to_builtins([messages, tools])  # a copy, which shares the strings
+            aliases = shorten_names(tools, messages, adjustments)
             messages, marks = reshape(messages, adjustments)
         if self._by_responses_api:
             for tool in tools:
                 tool["function"]["strict"] = False  # or OpenAI would rewrite the schema, and enforce it
-        left_out = tuple(name for adjustment, name in _OMITTED.items() if adjustment in adjustments)
+        left_out = tuple(name for adjustment, name in self._omissible.items() if adjustment in adjustments)
         arguments = {name: value for name, value in self._standing.items() if name not in left_out}
-        if max_tokens := default_max_tokens(self._target, adjustments):
-            arguments["max_tokens"] = max_tokens
+        if "max_tokens" in arguments and not self._target.max_tokens:
+            arguments["max_tokens"] = min([arguments["max_tokens"], *(n for n in adjustments if isinstance(n, int))])
         if not request.may_call and "tool_choice" in arguments:
             arguments["tool_choice"] = "none"
         if request.origin and request.history[-1].kind == "pressure" and "cache_control_injection_points" in arguments:
             arguments["cache_control_injection_points"] = [*_CACHE_POINTS, _BEFORE_THE_EDIT]
         session = _cache_key(request.origin or request.episode)
-        if self._takes_cache_key and Adjustment.OMIT_CACHE_KEY not in adjustments:
+        if self._takes_cache_key and "omit_cache_key" not in adjustments:
             arguments.setdefault("prompt_cache_key", session)
-        if Adjustment.FORCE_TOOLS in adjustments:
+        if "force_tools" in adjustments:
             arguments["allowed_openai_params"] = [*arguments.get("allowed_openai_params", ()), "tools"]
-        if Adjustment.DROP_BOUND_THINKING in adjustments and (thinking := _thinking(self._target)):
+        # Under a name that does not say Claude, litellm would turn this into a fixed budget for thinking.
+        if "drop_bound_thinking" in adjustments and self._target.is_claude and (thinking := _thinking(self._target)):
             arguments["thinking"] = thinking
-        if Adjustment.STREAM in adjustments and self._can_stream:
+        if "stream" in adjustments and self._can_stream:
             arguments["extra_body"] = arguments.get("extra_body", {}) | _STREAM  # so that litellm only passes it on
         if self._context:  # at two characters a token, which leaves room for the reply
             self._context = max(self._context, 1 << (len(to_json([messages, tools])) // 2).bit_length())
             arguments.setdefault("num_ctx", self._context)
         arguments |= {"messages": messages, "tools": tools}
+        if aliases:
+            marks.add(Mark.ALIASED_TOOL)
         headers = dict.fromkeys(self._session_headers, session) | self._headers
         if not tools:  # a judge's request, which has no sequel to cache for
             arguments = {name: value for name, value in arguments.items() if name not in _FOR_EPISODES}
         return WireRequest(arguments, headers, aliases, marks | set(self._losses(request, adjustments)), left_out)
 
-    def _messages(self, request: Request, adjustments: Collection[Adjustment]) -> list[Message]:
+    def _messages(self, request: Request, adjustments: Set[Adjustment]) -> list[Message]:
         """Returns the history, with what the provider needs back from each of its replies."""
-        returns_reasoning = Adjustment.RETURN_REASONING in adjustments
-        returns_echo = Adjustment.OMIT_THINKING not in adjustments
+        returns_reasoning = "return_reasoning" in adjustments
+        returns_echo = "omit_thinking" not in adjustments
         messages: list[Message] = []
         reply, echo = Reply(), dict[str, Any]()
         for entry in request.history:
@@ -123,14 +145,14 @@ class RequestWriter:
             messages.append(message)
         return messages
 
-    def _losses(self, request: Request, adjustments: Collection[Adjustment]) -> Iterator[Mark]:
+    def _losses(self, request: Request, adjustments: Set[Adjustment]) -> Iterator[Mark]:
         """Yields a mark for each part of the history that the model will not see as it wrote it."""
         history = request.history
         if self._loses_blank_text and any(one.kind == "text" and one.message["content"].isspace() for one in history):
             yield Mark.BLANK_REPLACED
         # Through litellm, Converse does not report the blocks that it drops.
-        unreported = self._by_converse and Adjustment.DROP_BOUND_THINKING in adjustments
-        if Adjustment.OMIT_THINKING in adjustments or (unreported and _thought_before_a_withdrawal(request)):
+        unreported = self._by_converse and "drop_bound_thinking" in adjustments and withdrawn_tools(request)
+        if "omit_thinking" in adjustments or (unreported and any(one.reply and one.reply.echo for one in history)):
             yield Mark.THINKING_DROPPED
 
 
@@ -153,17 +175,17 @@ def standing_headers(target: Target, credentials: Credentials) -> dict[str, str]
     return {name: value for name, value in usual.items() if name.lower() not in given} | dict(credentials.headers)
 
 
-def known_adjustments(target: Target, served: dict[str, Any] | None) -> Iterator[Adjustment]:
+def _known_adjustments(target: Target, served: dict[str, Any] | None) -> Iterator[Adjustment]:
     """Yields the adjustments that a model is known to need, before any refusal."""
     yield from target.traits.adjustments
     if is_self_hosted(target) and _NEEDS_REASONING.search(f"{target.name} {served}"):
-        yield Adjustment.RETURN_REASONING
-    if target.temperature == 1 and ignores_temperature(target):
-        yield Adjustment.OMIT_TEMPERATURE
+        yield "return_reasoning"
+    if ignores_temperature(target):
+        yield "omit_temperature"
     if target.is_claude and (named := _CLAUDE_VERSION.search(target.name)):
         first_to_bind = (5, 1) if named[1] == "fable" else (5, 5)
         if (int(named[2]), int(named[3] or 0)) >= first_to_bind:
-            yield Adjustment.DROP_BOUND_THINKING
+            yield "drop_bound_thinking"
 
 
 def ignores_temperature(target: Target) -> bool:
@@ -184,8 +206,12 @@ def _standing_arguments(target: Target) -> dict[str, Any]:
         "max_tokens": target.max_tokens,
         "service_tier": None if target.tier == "standard" else target.tier,
     }
+    is_anthropics = target.provider == "anthropic" or target.is_claude
+    if is_anthropics and not target.max_tokens:  # it needs a limit, and a low one would cut off a call after thinking
+        entry = catalog.entry_for(target.provider, target.name) or {}
+        arguments["max_tokens"] = int(entry.get("max_output_tokens") or _LONGEST_REPLY)
     passes_on = target.traits.is_router or not is_self_hosted(target)
-    if target.provider == "anthropic" or target.is_claude or ("claude" in target.name and passes_on):
+    if is_anthropics or ("claude" in target.name and passes_on):
         arguments["cache_control_injection_points"] = _CACHE_POINTS
     extra = {}
     if target.provider == "litellm_proxy":  # it does not go by Cache-Control
@@ -219,14 +245,6 @@ def _thinking(target: Target) -> dict[str, Any] | None:
         return None
     shown = {"display": "summarized"} if target.reasoning_effort and not chosen else {}  # as litellm would ask
     return {"type": "adaptive", **shown, **sendable_copy(_DROP_BLOCK | chosen)}
-
-
-def _thought_before_a_withdrawal(request: Request) -> bool:
-    """Returns whether the history has thinking blocks, and a tool has been withdrawn."""
-    calls = [one.message["tool_calls"][0]["function"]["name"] for one in request.history if one.kind == "call"]
-    absent = set(calls) - set(map(tool_name, request.tools))
-    withdrawn = any(calls.count(name) > Episode.CALLS_PER_TOOL for name in absent)
-    return withdrawn and any(one.reply and one.reply.echo for one in request.history)
 
 
 def sendable_copy(value: object) -> Any:

@@ -1,6 +1,5 @@
 """Turns a provider's response into a reply of our own, whichever transport brought it."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Iterator
@@ -11,12 +10,13 @@ from typing import Any
 from msgspec import structs
 
 from pbench.files import from_json, to_json
-from pbench.models.adjustments import restore
+from pbench.models.billing import with_bill
 from pbench.models.body import Body
 from pbench.models.call_text import reasoning_holds_call
 from pbench.models.errors import Diagnosis, numbers_in
 from pbench.models.marks import content_marks, ending_marks, with_marks
 from pbench.models.model import Model
+from pbench.models.request import WireRequest
 from pbench.models.stream import is_stream
 from pbench.protocol.episode import MESSAGE_KEYS, parse_json, parse_text, tool_name
 from pbench.protocol.types import Mark, Reply, Request, ToolCall
@@ -77,14 +77,13 @@ def read_response(completion: Body, body: Body, request: Request) -> Reply:
     return with_marks(_without_thought(_with_final_answer(reply, body)), *marks)
 
 
-def complete(reply: Reply, body: Body, request: Request, aliases: dict[str, str], latency: float) -> Reply:
-    """Returns the reply with the tools' own names, and the marks for what it holds."""
-    calls = tuple(restore(call, aliases) for call in reply.tool_calls)
-    reply = structs.replace(reply, tool_calls=calls, latency=round(latency, 3))
-    if not aliases:
-        return with_marks(reply, *content_marks(reply, request, body.output()))
-    output = ((_with_own_names(text, aliases), is_reasoning) for text, is_reasoning in body.output())
-    return with_marks(reply, *content_marks(reply, request, output), Mark.ALIASED_TOOL)
+def complete(reply: Reply, body: Body, request: Request, wire: WireRequest, latency: float) -> Reply:
+    """Returns the reply with the tools' own names, its bill, and the marks for what was sent and what it holds."""
+    restore = wire.with_own_names
+    calls = tuple(ToolCall(call.id, restore(call.name), restore(call.arguments)) for call in reply.tool_calls)
+    reply = structs.replace(reply, tool_calls=calls, latency=round(latency, 3), left_out=wire.left_out)
+    output = ((restore(text), is_reasoning) for text, is_reasoning in body.output())
+    return with_marks(with_bill(reply, body), *wire.marks, *content_marks(reply, request, output))
 
 
 def within_context(answer: Reply | Diagnosis, context: int) -> Reply | Diagnosis:
@@ -97,8 +96,9 @@ def within_context(answer: Reply | Diagnosis, context: int) -> Reply | Diagnosis
         return Diagnosis("context", message, marks=(Mark.DISCARDED.value,), is_final=False)
     numbers = numbers_in(answer.message)
     is_past = answer.trouble in ("rejected", "long_name") and context in numbers and max(numbers) > context
-    is_overflow = is_past or answer.trouble == "context"
-    return dataclasses.replace(answer, trouble="context", is_final=False) if is_overflow else answer
+    if is_past or answer.trouble == "context":
+        answer.trouble, answer.is_final = "context", False
+    return answer
 
 
 def _without_thought(reply: Reply) -> Reply:
@@ -106,12 +106,6 @@ def _without_thought(reply: Reply) -> Reply:
     while not reply.reasoning and (found := _THOUGHT.match(reply.content or "")):
         reply = structs.replace(reply, reasoning=found[1] or None, content=found.string[found.end() :])
     return reply
-
-
-def _with_own_names(text: str, aliases: dict[str, str]) -> str:
-    for name, alias in aliases.items():
-        text = text.replace(alias, name)
-    return text
 
 
 def _with_final_answer(reply: Reply, body: Body) -> Reply:
@@ -193,16 +187,16 @@ def reconsider(diagnosis: Diagnosis, body: Body, request: Request) -> Reply | Di
         try:
             return _gemini_call(body, request)
         except (LookupError, TypeError, AttributeError, ValueError):
-            diagnosis = dataclasses.replace(diagnosis, trouble="malformed_call")
+            diagnosis.trouble = "malformed_call"
     if diagnosis.trouble == "server" and (reply := _reasoning_alone(body)):
         return reply
-    if diagnosis.trouble == "malformed_call":
-        return dataclasses.replace(diagnosis, marks=(Mark.MALFORMED_CALL.value,))
     # A server whose parser fails may quote what it could not parse.
-    quoted = diagnosis.trouble == "server" and reasoning_holds_call(
-        diagnosis.message, set(map(tool_name, request.tools))
-    )
-    return dataclasses.replace(diagnosis, marks=(Mark.DISCARDED.value,)) if quoted or body.held_output() else diagnosis
+    quoted = diagnosis.trouble == "server" and reasoning_holds_call(diagnosis.message, [*map(tool_name, request.tools)])
+    if diagnosis.trouble == "malformed_call":
+        diagnosis.marks = (Mark.MALFORMED_CALL.value,)
+    elif quoted or body.held_output():
+        diagnosis.marks = (Mark.DISCARDED.value,)
+    return diagnosis
 
 
 def _reasoning_alone(body: Body) -> Reply | None:
@@ -245,15 +239,11 @@ class CustomModel:
         self.model = model
 
     async def reply(self, request: Request) -> Reply:
-        given = await self.model.reply(_with_own_messages(request))
+        # Clients change what they are given, and that must not change the history.
+        history = tuple(structs.replace(entry, message=deepcopy(entry.message)) for entry in request.history)
+        given = await self.model.reply(structs.replace(request, history=history, tools=deepcopy(request.tools)))
         if not isinstance(given, Reply):
             raise TypeError(f"A model must return a Reply, not {type(given).__name__}.")
         reply: Reply = from_json(to_json(given), Reply)  # what the journal could not read back fails now
         ending = [reply.finish_reason or "stop"]  # it need not give one
         return with_marks(reply, *ending_marks(ending, has_call=bool(reply.tool_calls)), *content_marks(reply, request))
-
-
-def _with_own_messages(request: Request) -> Request:
-    """Returns a copy, because clients change what they are given and that must not change the history."""
-    history = tuple(structs.replace(entry, message=deepcopy(entry.message)) for entry in request.history)
-    return structs.replace(request, history=history, tools=deepcopy(request.tools))

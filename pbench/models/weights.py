@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import ClientError
 
 from pbench.files import from_json, to_json
-from pbench.models.body import Body, TooLong, token_count
+from pbench.models.body import Body, TooLong
 from pbench.models.credentials import Credentials
 from pbench.models.direct import DirectTransport
 from pbench.models.request import standing_headers
@@ -90,4 +90,4 @@ async def served_entry(target: Target, credentials: Credentials) -> Entry | None
 
 def context_length(entry: Entry | None) -> int | None:
     """Returns how many tokens a prompt and its reply may have together, if the server says."""
-    return token_count(Body(entry).at("max_model_len") or Body(entry).at("meta.n_ctx")) or None
+    return Body(entry).count("max_model_len", "meta.n_ctx") or None

@@ -125,7 +125,7 @@ def stream(text):
 
 def gist(answer):
     if isinstance(answer, Diagnosis):
-        return answer.trouble, answer.marks, answer.usage
+        return answer.trouble, answer.marks, answer.body.usage()
     marks = tuple(mark for mark in answer.marks if mark != "streamed")
     return structs.replace(answer, latency=None, listed_usd=None, marks=marks)
 
@@ -137,7 +137,7 @@ async def test_any_body_is_read_alike_by_both_transports_whole_or_streamed(seed)
     with serve(keep=False) as provider:
         to = target(provider, "direct")
         transports = DirectTransport(provider.base()), HostedTransport(to, find_credentials(to, ()))
-        direct, hosted = (Sender(transport, to, {}, None) for transport in transports)
+        direct, hosted = (Sender(transport, to, find_credentials(to, ()), None) for transport in transports)
         for _ in range(100):
             body = drawn_body(draw)
             provider.answer = in_turn(body)
