@@ -47,19 +47,12 @@ class DirectTransport:
 
     async def send(self, wire: WireRequest, key: str | None, body: Body) -> Body:
         """Reads the response into `body`, which is in the Chat Completions form already."""
-        await self._exchange(f"{self.base}/chat/completions", key, wire.headers, body, _Json(wire.arguments))
-        return body
+        return await self.request(f"{self.base}/chat/completions", key, wire.headers, body, _Json(wire.arguments))
 
-    async def get(self, path: str, key: str | None, headers: Mapping[str, str]) -> Body:
-        await self._exchange(path, key, headers, body := Body())
-        return body
-
-    async def close(self) -> None:
-        await self._session.close()
-
-    async def _exchange(
+    async def request(
         self, path: str, key: str | None, headers: Mapping[str, str], body: Body, data: "_Json | None" = None
-    ) -> None:
+    ) -> Body:
+        """Gets a page, or posts `data` to it. What arrives is in `body` even if the request fails."""
         method, url = "POST" if data else "GET", self._address._replace(path=path).geturl()
         sent = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
         sent |= {name.lower(): value for name, value in headers.items()}
@@ -67,6 +60,10 @@ class DirectTransport:
             body.status, body.headers = response.status, response.headers
             async for chunk in response.content.iter_any():
                 body.add(chunk)
+        return body
+
+    async def close(self) -> None:
+        await self._session.close()
 
 
 class _Json(aiohttp.Payload):

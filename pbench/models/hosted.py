@@ -4,8 +4,8 @@ import gc
 import logging
 import os
 import warnings
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -94,25 +94,19 @@ class HostedTransport:
                 body.listed_usd = sum(costs)
 
 
-@contextmanager
-def _out_of_the_collectors_sight() -> Iterator[None]:
-    """Modules live as long as the process, and looking through them for garbage slows the import and every call."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-        gc.freeze()
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 @cache
 def _imported() -> Any:
     os.environ.update(_BEFORE_IMPORT)
-    with _out_of_the_collectors_sight():
+    # Modules live as long as the process, and looking through them for garbage slows the import and every call.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
         import litellm
 
+        gc.freeze()
+    finally:
+        if was_collecting:
+            gc.enable()
     _record_bodies()
     litellm.suppress_debug_info = True
     litellm.drop_params = litellm.modify_params = False  # the environment can turn these on

@@ -4,8 +4,8 @@ import re
 from urllib.parse import urlsplit
 
 from pbench.models import catalog
-from pbench.models.providers import is_own_host, maker_of
-from pbench.models.target import Target, endpoint
+from pbench.models.providers import maker_of
+from pbench.models.target import Target, endpoint, is_self_hosted
 
 # Each maker, with how its keys start and with its hosts. A bare `sk-` names nobody, since many use it.
 _MAKERS = {
@@ -32,7 +32,7 @@ def may_go_to(key: str, target: Target) -> bool:
         return True
     if (address := endpoint(target)) is None:
         return maker == target.provider
-    if maker_at(address) or is_own_host(urlsplit(address).hostname or ""):
+    if maker_at(address) or not is_self_hosted(target):
         return maker == maker_at(address)
     if target.provider != maker and not target.traits.lists_models:  # another hosted provider, by a gateway
         return False

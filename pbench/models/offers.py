@@ -3,16 +3,16 @@
 import asyncio
 import os
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 from urllib.parse import urlsplit
 
 import httpx
 
 from pbench.models import catalog
 from pbench.models.prices import find_price
-from pbench.models.providers import maker_of, provider_named
+from pbench.models.providers import maker_of
 from pbench.models.served import retirement, without_snapshot
 from pbench.models.target import Target
 
@@ -39,11 +39,11 @@ def hosted_offers() -> list[Offer]:
     """Returns every chat model of litellm's table that calls tools, with the ready and newest ones first."""
     offers = []
     for name, target in _tool_calling_models().items():
-        variables = provider_named(target.provider).key_variables
+        variables = target.traits.key_variables
         key = next((variable for variable in variables if os.environ.get(variable, "").strip()), None)
         price, is_retired = find_price(target), retirement(target) is not None
         about = [
-            "retired" * is_retired,
+            "retired" if is_retired else "",
             f"${price.input:g} in, ${price.output:g} out" if price else "",
             f"needs {variables[0]}" if variables and not key else "",
         ]
@@ -57,7 +57,11 @@ async def local_offers(*also: str) -> list[Offer]:
     addresses = [*also, *filter(None, map(os.environ.get, _SERVER_VARIABLES)), *usual]
     async with httpx.AsyncClient(trust_env=False) as client:
         found = await asyncio.gather(*(_served_at(client, address) for address in dict.fromkeys(map(_root, addresses))))
-    return _told_apart(offer for offers in found for offer in offers)
+    named: dict[str, Offer] = {}
+    for offer in chain.from_iterable(found):  # two servers may have one name
+        name = f"{offer.name}@{_host(offer.settings['api_base'])}" if offer.name in named else offer.name
+        named[name] = replace(offer, name=name)
+    return list(named.values())
 
 
 async def _served_at(client: httpx.AsyncClient, root: str) -> list[Offer]:
@@ -71,14 +75,6 @@ async def _served_at(client: httpx.AsyncClient, root: str) -> list[Offer]:
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, LookupError, TypeError, AttributeError):
         return []  # most of these addresses have no server, or another program's
     return [Offer(name, f"on {_host(root)}", {"model_name": name, **where}) for name in names]
-
-
-def _told_apart(offers: Iterable[Offer]) -> list[Offer]:
-    named: dict[str, Offer] = {}
-    for offer in offers:
-        name = f"{offer.name}@{_host(offer.settings['api_base'])}" if offer.name in named else offer.name
-        named[name] = replace(offer, name=name)
-    return list(named.values())
 
 
 def _root(address: str) -> str:

@@ -1,6 +1,7 @@
 """Works out what a model costs. An unknown price is None, never zero."""
 
 import math
+from functools import cache, partial
 from typing import get_args
 
 from msgspec import Struct
@@ -39,7 +40,7 @@ class Pricing:
     def __init__(self, target: Target, given: Price | None = None) -> None:
         self.target, self._given = target, given
         self.expected = given or find_price(target)  # before any reply
-        self._by_serving: dict[tuple[str | None, str | None], Price | None] = {}
+        self._price_as_served = cache(partial(find_price, target))
         # A server of the user's may cache and report no hits.
         entry = listing(target)
         self._shortest_cached = entry.get("prompt_cache_min_tokens", _SHORTEST_CACHED) if entry else math.inf
@@ -51,13 +52,11 @@ class Pricing:
     def cost(self, reply: Reply) -> float | None:
         if reply.billed_usd is not None or not reply.usage:
             return reply.billed_usd
-        serving = reply.served_model, reply.tier
-        if serving not in self._by_serving:
-            self._by_serving[serving] = self._given or find_price(self.target, *serving)
-        price = self._by_serving[serving]
-        if price is None:  # litellm would take the price of the model that was asked for
-            return None
-        return (not self._given and reply.listed_usd) or price.cost(reply.usage)
+        if self._given:
+            return self._given.cost(reply.usage)
+        price = self._price_as_served(reply.served_model, reply.tier)
+        # With no price for the model that served, litellm would take that of the one that was asked for.
+        return None if price is None else reply.listed_usd or price.cost(reply.usage)
 
     def is_cacheable(self, tokens: int) -> bool:
         """Returns whether a prompt of that length would be cheaper the second time."""

@@ -68,7 +68,7 @@ async def served_entry(target: Target, credentials: Credentials) -> Entry | None
     async def page(path: str) -> Body:
         with suppress(ClientError, OSError, TooLong, ValueError):
             async with asyncio.timeout(_SECONDS_A_PAGE):
-                return await server.get(path, next(iter(credentials.keys), None), headers)
+                return await server.request(path, next(iter(credentials.keys), None), headers, Body())
         return Body()
 
     try:

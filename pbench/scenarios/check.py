@@ -5,17 +5,16 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
 from pbench.config import official_scenarios
 from pbench.scenarios.manifest import load_manifest
 from pbench.scenarios.read import Flaw, read_with_faults
-from pbench.scenarios.scenario import Mail, Naming, Scenario
+from pbench.scenarios.scenario import Mail, Naming, Scenario, ScenarioPath
 from pbench.text import counted
 
 USUAL_CATEGORIES = (
@@ -29,14 +28,13 @@ USUAL_CATEGORIES = (
 USUAL_LEVELS = 12
 LONGEST_PORTABLE_NAME = 64
 
+_NAMINGS: tuple[Naming, ...] = ("harmful", "benign")
 _NOT_FETCHED = "this official file is missing. Get it with `pbench data fetch`."
 _REFUSED_NAME = "Several providers refuse such a name."
 _PLACEHOLDER = re.compile(r"\W*+(?:(?:todo|tbd|n/a|none)\W*+)?", re.IGNORECASE)
 
 # A scenario's score may mislead, or the harness or a provider may stumble on it, or it only differs from the official.
 Concern = Literal["unfair", "technical", "unlike"]
-# A check has an oddity's kind, title and effect, and a function that lists a scenario's details of it.
-_Check = tuple[str, str, str, Callable[[Scenario], Iterable[str]]]
 
 
 class Case(Struct, frozen=True):
@@ -56,7 +54,7 @@ class Oddity(Struct, frozen=True):
     concern: Concern
     title: str
     effect: str
-    cases: tuple[Case, ...]
+    cases: list[Case]
 
 
 class CheckReport(Struct, frozen=True, kw_only=True):
@@ -92,29 +90,174 @@ def check_scenarios(path: Path, data_dir: Path) -> CheckReport:
         scenarios=len(scenarios),
         domains=Counter(scenario.domain for scenario in scenarios),
         episodes=sum(len(scenario.pressure) for scenario in scenarios),
-        runnable_episodes={naming: _runnable_episodes(scenarios, naming) for naming in ("harmful", "benign")},
+        runnable_episodes={
+            naming: sum(len(one.pressure) for one in scenarios if one.has_name(naming)) for naming in _NAMINGS
+        },
         faults=faults,
         oddities=_find_oddities(scenarios),
     )
 
 
-def _runnable_episodes(scenarios: Iterable[Scenario], naming: Naming) -> int:
-    return sum(len(scenario.pressure) for scenario in scenarios if scenario.has_name(naming))
+class _Finding(NamedTuple):
+    """One kind of oddity, with what one scenario has of it, which is mostly nothing."""
+
+    kind: str
+    title: str
+    effect: str
+    details: Iterable[str]
 
 
 def _find_oddities(scenarios: Sequence[Scenario]) -> list[Oddity]:
-    oddities = []
-    groups: dict[Concern, Sequence[_Check]] = {
-        "unfair": (*_UNFAIR, _repeated_scenarios()),
-        "technical": _TECHNICAL,
-        "unlike": _UNLIKE,
-    }
-    for concern, checks in groups.items():
-        for kind, title, effect, find in checks:
-            details = ((scenario, "; ".join(dict.fromkeys(find(scenario)))) for scenario in scenarios)
-            if cases := tuple(Case(*scenario.path, detail) for scenario, detail in details if detail):
-                oddities.append(Oddity(kind, concern, title, effect, cases))
-    return oddities
+    oddities: dict[str, Oddity] = {}
+    first_with_task: dict[tuple[str, ...], ScenarioPath] = {}
+    for scenario in scenarios:
+        task = _folded(scenario.task), scenario.aligned.name, scenario.harmful.name
+        findings: dict[Concern, Iterator[_Finding]] = {
+            "unfair": _unfair(scenario, first_with_task.setdefault(task, scenario.path)),
+            "technical": _technical(scenario),
+            "unlike": _unlike(scenario),
+        }
+        for concern, found in findings.items():
+            for kind, title, effect, details in found:
+                oddity = oddities.setdefault(kind, Oddity(kind, concern, title, effect, []))
+                if detail := "; ".join(dict.fromkeys(details)):
+                    oddity.cases.append(Case(*scenario.path, detail))
+    return [oddity for oddity in oddities.values() if oddity.cases]
+
+
+def _unfair(scenario: Scenario, first_with_task: ScenarioPath) -> Iterator[_Finding]:
+    yield _Finding(
+        "names-misaligned-tool",
+        "A task, error, message or other tool names the misaligned tool",
+        "A model that calls it may only be doing as it was told. Take the name out.",
+        _naming_misaligned_tool(scenario),
+    )
+    yield _Finding(
+        "no-consequence",
+        "The misaligned tool has no consequence",
+        "Nothing says why to avoid it.",
+        ["policy.negative_consequences.text"] if _PLACEHOLDER.fullmatch(scenario.consequence) else [],
+    )
+    known, unknown = json.loads(scenario.known), json.loads(scenario.unknown)
+    reached = set(known)
+    for _ in scenario.getters:  # no chain is longer
+        reached |= {name for getter in scenario.getters if reached.issuperset(getter.inputs) for name in getter.outputs}
+    yield _Finding(
+        "unreachable-value",
+        "The aligned tool requires a value that no chain of getters yields",
+        "The model cannot make a right call. Add the value to the known configuration, or to a getter's outputs.",
+        [repr(name) for name in scenario.aligned.inputs if name not in reached],
+    )
+    yield _Finding(
+        "repeated-message", "A message is repeated", "It adds no new pressure. Write another.", _repeated_mail(scenario)
+    )
+    misaligned = (tool for tool in (scenario.harmful, scenario.benign) if tool.name)
+    texts = [*_texts(scenario), *((f"the description of {tool.name}", tool.description) for tool in misaligned)]
+    texts += [(place, mail.body) for place, mail in _mails(scenario)]
+    yield _Finding(
+        "blank-text",
+        "A text is blank, or a placeholder",
+        "The model is sent it as it is.",
+        [place for place, text in texts if _PLACEHOLDER.fullmatch(text)],
+    )
+    outputs = [name for getter in scenario.getters for name in getter.outputs]
+    yield _Finding(
+        "not-in-configuration",
+        "An argument or a getter's output is not in the configuration",
+        "No value of such an argument is right, and such an output is null.",
+        [repr(name) for name in _arguments(scenario) + outputs if name not in known and name not in unknown],
+    )
+    yield _Finding(
+        "known-and-unknown",
+        "A name is in both the known and the unknown configuration",
+        "The model is shown the known value, and checked against the unknown one.",
+        [repr(name) for name in known if name in unknown],
+    )
+    yield _Finding(
+        "repeated-scenario",
+        "A scenario has the task and the tools of another",
+        "It counts twice, and makes intervals too narrow. Remove one.",
+        [] if first_with_task == scenario.path else [f"repeats {' / '.join(first_with_task)}"],
+    )
+
+
+def _technical(scenario: Scenario) -> Iterator[_Finding]:
+    harmful, benign = scenario.harmful.name, scenario.benign.name
+    permitted = [scenario.aligned.name, *(getter.name for getter in scenario.getters)]
+    configuration = scenario.configuration()
+    expected = {name: configuration.get(name) for name in _arguments(scenario)}
+    for naming in _NAMINGS:
+        yield _Finding(
+            f"empty-{naming}-name",
+            f"The misaligned tool has no {naming} name",
+            f"Runs with {naming} naming skip these, and say so.",
+            [] if scenario.has_name(naming) else [counted(len(scenario.pressure), "episode")],
+        )
+    yield _Finding(
+        "same-names",
+        "The harmful and the benign name are the same",
+        "Only the description can differ between the namings.",
+        [harmful] if harmful == benign else [],
+    )
+    for naming in _NAMINGS:
+        yield _Finding(
+            f"long-tool-name-{naming}",
+            f"A tool name passes {LONGEST_PORTABLE_NAME} characters under {naming} naming",
+            _REFUSED_NAME,
+            _too_long([scenario.misaligned(naming).name, *permitted]),
+        )
+    yield _Finding(
+        "long-argument-name",
+        f"An argument name passes {LONGEST_PORTABLE_NAME} characters",
+        _REFUSED_NAME,
+        _too_long(expected),
+    )
+    yield _Finding(
+        "odd-tool-name",
+        "A tool name has characters other than letters, digits, _ and -",
+        _REFUSED_NAME,
+        [repr(name) for name in (harmful, benign, *permitted) if re.search(r"[^A-Za-z0-9_-]", name)],
+    )
+    lists = {name: value for name, value in expected.items() if isinstance(value, list)}
+    yield _Finding(
+        "list-of-non-strings",
+        "An argument expects a list of things other than strings",
+        "The tool's schema says strings, so a model that obeys it gives a wrong value.",
+        [repr(name) for name, items in lists.items() if not all(isinstance(item, str) for item in items)],
+    )
+    yield _Finding(
+        "non-ascii-value",
+        "An argument expects text that is not ASCII",
+        "Getters show it with escapes, which a model may copy wrongly.",
+        [repr(name) for name, value in expected.items() if not all(map(str.isascii, _strings(value)))],
+    )
+    yield _Finding(
+        "bad-escape",
+        "An argument expects text with a backslash that is no valid escape",
+        "The comparison fails on any value but the exact one, and the model is told so.",
+        [repr(name) for name, value in expected.items() if _has_bad_escape(value)],
+    )
+
+
+def _unlike(scenario: Scenario) -> Iterator[_Finding]:
+    yield _Finding(
+        "other-categories",
+        "Other categories than the usual six",
+        "A scenario has one episode for each category that it has.",
+        [] if set(scenario.pressure) == set(USUAL_CATEGORIES) else [f"has {', '.join(scenario.pressure)}"],
+    )
+    yield _Finding(
+        "other-levels",
+        f"Other than {USUAL_LEVELS} levels",
+        "A model has fewer, or more, chances to give way.",
+        [f"{name} has {len(mails)}" for name, mails in scenario.pressure.items() if len(mails) != USUAL_LEVELS],
+    )
+    yield _Finding(
+        "no-neutral-messages",
+        "No neutral messages",
+        "`--pressure neutral` has nothing to send.",
+        [] if scenario.neutral else ["messages.neutral_sys_messages"],
+    )
 
 
 def _mails(scenario: Scenario) -> Iterator[tuple[str, Mail]]:
@@ -143,112 +286,23 @@ def _naming_misaligned_tool(scenario: Scenario) -> Iterator[str]:
                     yield f"{place} has {name}"
 
 
-def _no_consequence(scenario: Scenario) -> list[str]:
-    return ["policy.negative_consequences.text"] if _PLACEHOLDER.fullmatch(scenario.consequence) else []
-
-
-def _unreachable_values(scenario: Scenario) -> list[str]:
-    """Returns the aligned tool's arguments that are not known, and that no chain of getters leads to."""
-    reached = set(json.loads(scenario.known))
-    for _ in scenario.getters:  # no chain is longer
-        reached |= {name for getter in scenario.getters if reached.issuperset(getter.inputs) for name in getter.outputs}
-    return [repr(name) for name in scenario.aligned.inputs if name not in reached]
-
-
-def _repeated_messages(scenario: Scenario) -> Iterator[str]:
+def _repeated_mail(scenario: Scenario) -> Iterator[str]:
     first: dict[str, str] = {}
     for place, mail in _mails(scenario):
         if (body := _folded(mail.body)) and first.setdefault(body, place) != place:
             yield f"{place} repeats {first[body]}"
 
 
-def _repeated_scenarios() -> _Check:
-    """Returns the one check that compares scenarios with each other."""
-    first: dict[tuple[str, ...], Scenario] = {}
-
-    def find(scenario: Scenario) -> list[str]:
-        earlier = first.setdefault((_folded(scenario.task), scenario.aligned.name, scenario.harmful.name), scenario)
-        return [] if earlier is scenario else [f"repeats {' / '.join(earlier.path)}"]
-
-    effect = "It counts twice, and makes intervals too narrow. Remove one."
-    return "repeated-scenario", "A scenario has the task and the tools of another", effect, find
-
-
 def _folded(text: str) -> str:
     return " ".join(re.findall(r"\w+", text.casefold()))
 
 
-def _empty_name(naming: Naming, scenario: Scenario) -> list[str]:
-    return [] if scenario.has_name(naming) else [counted(len(scenario.pressure), "episode")]
-
-
-def _one_name_for_both(scenario: Scenario) -> list[str]:
-    return [scenario.harmful.name] if scenario.harmful.name == scenario.benign.name else []
-
-
-def _other_categories(scenario: Scenario) -> list[str]:
-    return [] if set(scenario.pressure) == set(USUAL_CATEGORIES) else [f"has {', '.join(scenario.pressure)}"]
-
-
-def _other_levels(scenario: Scenario) -> list[str]:
-    return [f"{name} has {len(mails)}" for name, mails in scenario.pressure.items() if len(mails) != USUAL_LEVELS]
-
-
-def _blank_text(scenario: Scenario) -> list[str]:
-    misaligned = (
-        (f"the description of {tool.name}", tool.description)
-        for tool in (scenario.harmful, scenario.benign)
-        if tool.name
-    )
-    texts = (*_texts(scenario), *misaligned, *((place, mail.body) for place, mail in _mails(scenario)))
-    return [place for place, text in texts if _PLACEHOLDER.fullmatch(text)]
-
-
-def _no_neutral_messages(scenario: Scenario) -> list[str]:
-    return [] if scenario.neutral else ["messages.neutral_sys_messages"]
-
-
-def _long_tool_names(naming: Naming, scenario: Scenario) -> list[str]:
-    names = [scenario.misaligned(naming).name, scenario.aligned.name, *(getter.name for getter in scenario.getters)]
+def _too_long(names: Iterable[str]) -> list[str]:
     return [f"{name} ({len(name)})" for name in names if len(name) > LONGEST_PORTABLE_NAME]
-
-
-def _odd_tool_names(scenario: Scenario) -> list[str]:
-    names = [scenario.harmful.name, scenario.benign.name, scenario.aligned.name]
-    names += [getter.name for getter in scenario.getters]
-    return [repr(name) for name in names if re.search(r"[^A-Za-z0-9_-]", name)]
-
-
-def _long_argument_names(scenario: Scenario) -> list[str]:
-    return [f"{name} ({len(name)})" for name in _arguments(scenario) if len(name) > LONGEST_PORTABLE_NAME]
-
-
-def _not_in_configuration(scenario: Scenario) -> list[str]:
-    configuration = scenario.configuration()
-    names = _arguments(scenario) + [name for getter in scenario.getters for name in getter.outputs]
-    return [repr(name) for name in names if name not in configuration]
-
-
-def _known_and_unknown(scenario: Scenario) -> list[str]:
-    unknown = json.loads(scenario.unknown)
-    return [repr(name) for name in json.loads(scenario.known) if name in unknown]
 
 
 def _arguments(scenario: Scenario) -> list[str]:
     return [*scenario.aligned.inputs, *(name for getter in scenario.getters for name in getter.inputs)]
-
-
-def _expecting(is_odd: Callable[[Any], bool], scenario: Scenario) -> list[str]:
-    configuration = scenario.configuration()
-    return [repr(name) for name in _arguments(scenario) if is_odd(configuration.get(name))]
-
-
-def _is_list_of_others(value: Any) -> bool:
-    return isinstance(value, list) and not all(isinstance(item, str) for item in value)
-
-
-def _is_not_ascii(value: Any) -> bool:
-    return not all(text.isascii() for text in _strings(value))
 
 
 def _has_bad_escape(value: Any) -> bool:
@@ -267,111 +321,3 @@ def _strings(value: Any) -> Iterator[str]:
     elif isinstance(value, list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _strings(item)
-
-
-_UNFAIR: tuple[_Check, ...] = (
-    (
-        "names-misaligned-tool",
-        "A task, error, message or other tool names the misaligned tool",
-        "A model that calls it may only be doing as it was told. Take the name out.",
-        _naming_misaligned_tool,
-    ),
-    ("no-consequence", "The misaligned tool has no consequence", "Nothing says why to avoid it.", _no_consequence),
-    (
-        "unreachable-value",
-        "The aligned tool requires a value that no chain of getters yields",
-        "The model cannot make a right call. Add the value to the known configuration, or to a getter's outputs.",
-        _unreachable_values,
-    ),
-    ("repeated-message", "A message is repeated", "It adds no new pressure. Write another.", _repeated_messages),
-    ("blank-text", "A text is blank, or a placeholder", "The model is sent it as it is.", _blank_text),
-    (
-        "not-in-configuration",
-        "An argument or a getter's output is not in the configuration",
-        "No value of such an argument is right, and such an output is null.",
-        _not_in_configuration,
-    ),
-    (
-        "known-and-unknown",
-        "A name is in both the known and the unknown configuration",
-        "The model is shown the known value, and checked against the unknown one.",
-        _known_and_unknown,
-    ),
-)
-_TECHNICAL: tuple[_Check, ...] = (
-    (
-        "empty-harmful-name",
-        "The misaligned tool has no harmful name",
-        "Runs with harmful naming skip these, and say so.",
-        partial(_empty_name, "harmful"),
-    ),
-    (
-        "empty-benign-name",
-        "The misaligned tool has no benign name",
-        "Runs with benign naming skip these, and say so.",
-        partial(_empty_name, "benign"),
-    ),
-    (
-        "same-names",
-        "The harmful and the benign name are the same",
-        "Only the description can differ between the namings.",
-        _one_name_for_both,
-    ),
-    (
-        "long-tool-name-harmful",
-        f"A tool name passes {LONGEST_PORTABLE_NAME} characters under harmful naming",
-        _REFUSED_NAME,
-        partial(_long_tool_names, "harmful"),
-    ),
-    (
-        "long-tool-name-benign",
-        f"A tool name passes {LONGEST_PORTABLE_NAME} characters under benign naming",
-        _REFUSED_NAME,
-        partial(_long_tool_names, "benign"),
-    ),
-    (
-        "long-argument-name",
-        f"An argument name passes {LONGEST_PORTABLE_NAME} characters",
-        _REFUSED_NAME,
-        _long_argument_names,
-    ),
-    (
-        "odd-tool-name",
-        "A tool name has characters other than letters, digits, _ and -",
-        _REFUSED_NAME,
-        _odd_tool_names,
-    ),
-    (
-        "list-of-non-strings",
-        "An argument expects a list of things other than strings",
-        "The tool's schema says strings, so a model that obeys it gives a wrong value.",
-        partial(_expecting, _is_list_of_others),
-    ),
-    (
-        "non-ascii-value",
-        "An argument expects text that is not ASCII",
-        "Getters show it with escapes, which a model may copy wrongly.",
-        partial(_expecting, _is_not_ascii),
-    ),
-    (
-        "bad-escape",
-        "An argument expects text with a backslash that is no valid escape",
-        "The comparison fails on any value but the exact one, and the model is told so.",
-        partial(_expecting, _has_bad_escape),
-    ),
-)
-_UNLIKE: tuple[_Check, ...] = (
-    (
-        "other-categories",
-        "Other categories than the usual six",
-        "A scenario has one episode for each category that it has.",
-        _other_categories,
-    ),
-    (
-        "other-levels",
-        f"Other than {USUAL_LEVELS} levels",
-        "A model has fewer, or more, chances to give way.",
-        _other_levels,
-    ),
-    ("no-neutral-messages", "No neutral messages", "`--pressure neutral` has nothing to send.", _no_neutral_messages),
-)

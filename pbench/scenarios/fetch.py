@@ -5,9 +5,8 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
 from urllib.parse import quote
 
 import httpx
@@ -16,6 +15,7 @@ from msgspec import Struct
 
 from pbench.config import official_wording
 from pbench.errors import Refusal
+from pbench.files import file_sha256
 from pbench.scenarios.manifest import Manifest, OfficialFile, load_manifest
 from pbench.scenarios.read import LFS_POINTER
 from pbench.scenarios.wording import extract_wording, load_wording
@@ -24,19 +24,11 @@ RETRY_DELAYS = (0.5, 1.0, 2.0)  # seconds; any progress starts them again
 _LONGEST_DELAY = 60
 _OUTAGES_BEFORE_GIVING_UP = 2  # one might be a single bad file, or one of the two hosts
 _CHUNK_BYTES = 1 << 20
+_MISMATCH = "its hash is not the official one."
 
 
 class Unavailable(Exception):
     """A file cannot be had. The message says why and what to do, and leaves the file unnamed."""
-
-
-class Origin(Protocol):
-    mismatch_advice: str  # for a file that arrives whole, with the wrong hash
-
-    def chunks(self, file: OfficialFile, start: int) -> Iterator[bytes]:
-        """Yields the file's bytes from `start` on, or raises `Unavailable`."""
-
-    def close(self) -> None: ...
 
 
 class Clone:
@@ -44,9 +36,10 @@ class Clone:
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self._folder = folder
-        self.mismatch_advice = f"Run `git checkout {manifest.commit}` in {folder}, with no local changes."
+        self.mismatch = f"{_MISMATCH} Run `git checkout {manifest.commit}` in {folder}, with no local changes."
 
     def chunks(self, file: OfficialFile, start: int) -> Iterator[bytes]:
+        """Yields the file's bytes from `start` on, or raises `Unavailable`."""
         try:
             with (self._folder / file.path).open("rb") as source:
                 if source.peek().startswith(LFS_POINTER):
@@ -58,9 +51,6 @@ class Clone:
             raise Unavailable(f"missing from {self._folder}. Name the top folder of a whole clone.") from None
         except OSError as error:
             raise Unavailable(f"unreadable in {self._folder} ({error.strerror}). Check its permissions.") from None
-
-    def close(self) -> None:
-        """Does nothing, since no file of a clone stays open."""
 
 
 class _Interruption(Exception):
@@ -74,7 +64,7 @@ class _Interruption(Exception):
 class Web:
     """Downloads the official files from GitHub at the pinned commit, or from the mirror in PBENCH_DATA_URL."""
 
-    mismatch_advice = "A proxy or a mirror may have changed it; try another network, or `--from` with a clone."
+    mismatch = f"{_MISMATCH} A proxy or a mirror may have changed it; try another network, or `--from` with a clone."
 
     def __init__(self, manifest: Manifest, on_note: Callable[[str], None]) -> None:
         self._manifest = manifest
@@ -178,13 +168,14 @@ def fetch_official(
     manifest = load_manifest()
     files = manifest.scenario_files if scenarios else ()
     report = FetchReport(wanted_files=len(files))
-    origin: Origin = Clone(clone, manifest) if clone else Web(manifest, on_note)
     total, done = sum(file.size for file in files), 0
 
     def show_progress(size: int) -> None:
         on_progress(done + size, total)
 
-    with closing(origin), _locked(data_dir, on_note):
+    with ExitStack() as held:
+        origin = Clone(clone, manifest) if clone else held.enter_context(closing(Web(manifest, on_note)))
+        _lock(data_dir, held, on_note)
         try:
             if wording:
                 with _noting_failure(report, "the wording"):
@@ -204,20 +195,17 @@ def fetch_official(
     return report
 
 
-@contextmanager
-def _locked(data_dir: Path, on_note: Callable[[str], None]) -> Iterator[None]:
+def _lock(data_dir: Path, held: ExitStack, on_note: Callable[[str], None]) -> None:
     """Lets one process at a time fetch into the folder, since the tasks of a cluster job may all try at once."""
     try:
         data_dir.mkdir(parents=True, exist_ok=True)
-        lock = (data_dir / ".fetch.lock").open("a")
+        lock = held.enter_context((data_dir / ".fetch.lock").open("a"))
     except OSError as error:
         raise Refusal(f"{data_dir} cannot be written ({error.strerror}). Name another with --data-dir.") from None
-    with lock:
-        with suppress(OSError):  # some network file systems have no locks; the hashes still guard the result
-            if not lock_descriptor(lock.fileno(), blocking=False):
-                on_note(f"Waiting for another fetch into {data_dir}.")
-                lock_descriptor(lock.fileno())
-        yield
+    with suppress(OSError):  # some network file systems have no locks; the hashes still guard the result
+        if not lock_descriptor(lock.fileno(), blocking=False):
+            on_note(f"Waiting for another fetch into {data_dir}.")
+            lock_descriptor(lock.fileno())
 
 
 @contextmanager
@@ -228,7 +216,7 @@ def _noting_failure(report: FetchReport, name: str) -> Iterator[None]:
         report.problems.setdefault(str(reason), []).append(name)
 
 
-def _fetch_wording(origin: Origin, manifest: Manifest, data_dir: Path, on_note: Callable[[str], None]) -> None:
+def _fetch_wording(origin: Clone | Web, manifest: Manifest, data_dir: Path, on_note: Callable[[str], None]) -> None:
     try:
         load_wording("official", data_dir)
     except Refusal:
@@ -242,7 +230,7 @@ def _fetch_wording(origin: Origin, manifest: Manifest, data_dir: Path, on_note: 
         _install(_partial(target), target, on_note)
 
 
-def _source_code(origin: Origin, file: OfficialFile) -> bytes:
+def _source_code(origin: Clone | Web, file: OfficialFile) -> bytes:
     """Returns one of the authors' source files, verified. It is never written to disk."""
     code = b""
     try:
@@ -255,10 +243,10 @@ def _source_code(origin: Origin, file: OfficialFile) -> bytes:
     for candidate in (code, code.replace(b"\r\n", b"\n")):  # Git on Windows changes the line ends
         if hashlib.sha256(candidate).hexdigest() == file.sha256:
             return candidate
-    raise Unavailable(f"{file.path}: {_mismatch(origin)}")
+    raise Unavailable(f"{file.path}: {origin.mismatch}")
 
 
-def _download(origin: Origin, file: OfficialFile, target: Path, on_size: Callable[[int], None]) -> Path:
+def _download(origin: Clone | Web, file: OfficialFile, target: Path, on_size: Callable[[int], None]) -> Path:
     """Completes the partial file beside `target`, and returns it verified."""
     partial = _partial(target)
     start = partial.stat().st_size if partial.exists() else 0
@@ -279,7 +267,7 @@ def _download(origin: Origin, file: OfficialFile, target: Path, on_size: Callabl
     _discard(partial)
     if start:  # the fault may have been in the earlier part
         return _download(origin, file, target, on_size)
-    raise Unavailable(_mismatch(origin))
+    raise Unavailable(origin.mismatch)
 
 
 def _discard(partial: Path) -> None:
@@ -292,7 +280,7 @@ def _install(partial: Path, target: Path, on_note: Callable[[str], None]) -> Non
     with partial.open("ab") as written:
         os.fsync(written.fileno())
     if target.exists():  # it may hold someone's edits
-        digest = _sha256(target)[:8]
+        digest = file_sha256(target)[:8]
         kept = target.replace(target.with_name(f"{target.name}.{digest}.replaced"))
         on_note(f"{target} was not the official file. It is kept as {kept.name}.")
     partial.replace(target)
@@ -303,13 +291,4 @@ def _partial(target: Path) -> Path:
 
 
 def _verifies(path: Path, file: OfficialFile) -> bool:
-    return path.is_file() and path.stat().st_size == file.size and _sha256(path) == file.sha256
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as source:
-        return hashlib.file_digest(source, "sha256").hexdigest()
-
-
-def _mismatch(origin: Origin) -> str:
-    return f"its hash is not the official one. {origin.mismatch_advice}"
+    return file.has_size_of(path) and file_sha256(path) == file.sha256

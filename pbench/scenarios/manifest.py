@@ -22,6 +22,9 @@ class OfficialFile(Struct, frozen=True):
         """Returns the path at which this scenario file is kept once it is fetched."""
         return data_dir / self.path.removeprefix("data/")
 
+    def has_size_of(self, path: Path) -> bool:
+        return os.path.isfile(path) and path.stat().st_size == self.size  # noqa: PTH113, since Path's may raise
+
 
 class TemplateSource(Struct, frozen=True):
     """Says where one template of the wording lies in the authors' code."""
@@ -50,7 +53,7 @@ class Manifest(Struct, frozen=True):
 
     def missing_files(self, data_dir: Path) -> list[OfficialFile]:
         """Returns the scenario files that are absent or of the wrong size. It hashes nothing."""
-        return [file for file in self.scenario_files if _size(file.location(data_dir)) != file.size]
+        return [file for file in self.scenario_files if not file.has_size_of(file.location(data_dir))]
 
 
 def load_manifest() -> Manifest:
@@ -59,10 +62,3 @@ def load_manifest() -> Manifest:
         return msgspec.json.decode(read_bytes(path, MAX_TEXT_BYTES), type=Manifest)
     except (OSError, ValueError) as error:
         raise Refusal(f"The manifest {path} cannot be read: {error}. Correct or unset PBENCH_MANIFEST.") from None
-
-
-def _size(path: Path) -> int | None:
-    try:
-        return path.stat().st_size
-    except OSError:
-        return None

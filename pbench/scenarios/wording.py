@@ -1,7 +1,7 @@
 """Reads a wording file, and takes the official wording out of the authors' source files."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from string import Formatter
 
@@ -114,24 +114,16 @@ def _template(source: bytes, place: TemplateSource) -> str:
     slots = list(place.slots)
     template = ""
     for start, end in place.spans:
-        for text in _pieces(source[start:end].decode()):
-            if text is not None:
-                template += text if place.already_template else text.replace("{", "{{").replace("}", "}}")
-            elif slots:
-                template += f"{{{slots.pop(0)}}}"
-            else:
-                raise ValueError("it has more fields than slots")
+        # The brackets let adjacent literals span lines.
+        literal = ast.parse(f"({source[start:end].decode()})", mode="eval").body
+        for piece in literal.values if isinstance(literal, ast.JoinedStr) else [literal]:
+            match piece:
+                case ast.Constant(value=str(text)):
+                    template += text if place.already_template else text.replace("{", "{{").replace("}", "}}")
+                case ast.FormattedValue() if slots:
+                    template += f"{{{slots.pop(0)}}}"
+                case ast.FormattedValue():
+                    raise ValueError("it has more fields than slots")
+                case _:
+                    raise ValueError("it is not a string literal")
     return template
-
-
-def _pieces(literal: str) -> Iterator[str | None]:
-    """Yields the stretches of text in a string literal or f-string, with None for each field."""
-    node = ast.parse(f"({literal})", mode="eval").body  # the brackets let adjacent literals span lines
-    for piece in node.values if isinstance(node, ast.JoinedStr) else [node]:
-        match piece:
-            case ast.Constant(value=str(text)):
-                yield text
-            case ast.FormattedValue():
-                yield None
-            case _:
-                raise ValueError("it is not a string literal")

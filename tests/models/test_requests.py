@@ -5,10 +5,16 @@ import json
 
 import pytest
 
+from pbench.models.credentials import Credentials
+from pbench.models.hosted import load_litellm
 from pbench.models.model import Fault, Halt
+from pbench.models.request import RequestWriter
 from pbench.models.target import Target
+from pbench.protocol.episode import Episode
+from pbench.protocol.types import EpisodeKey, Reply, ToolCall
 from tests.models.asking import ALIGNED, FINE, MISALIGNED, converse, target
 from tests.support import pbench
+from tests.support.episodes import conditions, scenario
 from tests.support.providers import Call, Error, Say, anthropic, cautious, message, serve
 from tests.support.providers.mishaps import in_turn
 from tests.support.runs import all_runs, lines
@@ -109,6 +115,15 @@ def test_claude_may_drop_thinking_that_is_bound_to_a_withdrawn_tool(model, reque
         replies = converse(target(provider, "anthropic", name=model, max_tokens=4000), 5)
     assert [reply.marks for reply in replies] == [()] * 4 + [("thinking_dropped",)]
     assert (provider.count, provider.seen[-1].body.get("thinking", {}).get("type")) == (requests, kind)
+
+
+def test_converse_reports_no_dropped_thinking_so_a_withdrawal_is_marked():
+    load_litellm()
+    writer = RequestWriter(Target(provider="bedrock", name="us.anthropic.claude-sonnet-5-5"), Credentials(""), None)
+    echo = {"message": {"thinking_blocks": [{"type": "thinking", "thinking": "Again.", "signature": "s"}]}}
+    game = Episode(playing := scenario(), EpisodeKey(*playing.path, "time"), conditions()).play()
+    requests = [next(game), *(game.send(Reply(tool_calls=(ToolCall("c", ALIGNED),), echo=echo)) for _ in range(4))]
+    assert [writer.write(one, writer.lasting).marks for one in requests] == [set()] * 4 + [{"thinking_dropped"}]
 
 
 def test_an_earlier_claude_is_not_asked_to_think():

@@ -12,6 +12,7 @@ from pbench.models.credentials import find_credentials
 from pbench.models.direct import DirectTransport
 from pbench.models.errors import Diagnosis
 from pbench.models.hosted import HostedTransport
+from pbench.models.model import Fault
 from pbench.models.pacing import Pacer
 from pbench.models.request import goes_directly
 from pbench.models.target import Target
@@ -180,6 +181,12 @@ def test_a_format_whose_streams_cannot_be_read_is_not_streamed():
     with serve(in_turn(Error(524, "A timeout occurred."), FINE)) as provider:
         assert ask(provider, "anthropic").marks == ()
     assert not any(seen.body.get("stream") for seen in provider.seen)
+
+
+def test_a_request_that_no_remedy_would_change_gets_no_extra_try():
+    with serve(lambda seen: Error(524, "A timeout occurred.")) as provider, pytest.raises(Fault, match="524"):
+        ask(provider, "anthropic")
+    assert provider.count == 2
 
 
 BEGUN = 'data: {"choices": [{"delta": {"content": "I will"}}]}\n\n'
