@@ -1,5 +1,10 @@
-"""Writes the DuckDB file. A new file takes the old one's place, so nobody who has it open is in the way."""
+"""Writes the DuckDB file, and keeps the tables, views and macros that a user made in it.
 
+A new file takes the old one's place, so nobody who has it open is in the way.
+"""
+
+import fcntl
+import glob
 import shutil
 import zlib
 from contextlib import suppress
@@ -8,31 +13,25 @@ from functools import partial
 from pathlib import Path
 
 import duckdb
-from filelock import FileLock
 from msgspec import Struct
 
 from pbench.config import index_file, shown
 from pbench.errors import Refusal
-from pbench.files import from_json, replacing, to_json
-from pbench.index.database import (
-    STORAGE_VERSION,
-    Connection,
-    attach_to_write,
-    comment_statements,
-    connect_to_write,
-    create_statement,
-    interruptible,
-    literal,
-    run_together,
-    select_parts,
-)
-from pbench.index.parts import Signature, signature
-from pbench.index.schema import LARGE_TABLES, SCHEMA_VERSION, TABLES
+from pbench.files import OR_CREATE, locked, read_if_sound, to_json, write_record
+from pbench.index.database import Connection, cancellably, comment_statements, literal, open_to_write, select_parts
+from pbench.index.parts import ABOVE_THE_INDEX, Signature, signature
+from pbench.index.schema import LARGE_TABLES, TABLES, columns
 from pbench.index.snapshot import Snapshot, explaining_faults, take_snapshot
-from pbench.index.user_objects import copy_user_objects, keep_old_file, review_old_files
 from pbench.runs.workspace import Workspace
+from pbench.store.provenance import code_hash
 
-_DRAFT = "draft"
+# This is the oldest format that compresses repeated lines well. DuckDB 1.x refuses that of 2.0.
+_AS_DRAFT = "AS pbench (STORAGE_VERSION 'v1.3.0', RECOVERY_MODE no_wal_writes)"
+_COMPRESSION = {("messages", "content"): "USING COMPRESSION zstd"}  # for long texts, it beats DuckDB's own choice
+_MANIFEST = "file.json"
+_KEPT = ".kept-"  # then the time of the last change that the new file has too, or 0
+
+_Sizes = dict[str, dict[str, int]]  # of each part of a table, by run
 
 
 @dataclass(frozen=True)
@@ -47,104 +46,99 @@ class _Manifest(Struct, kw_only=True):
     """Records what the file held when it was written. It is kept apart, because a shell may lock the file."""
 
     output_dir: str
-    layout: int  # a checksum of the tables' definitions
-    content: int  # and one of all that the rows follow from
-    parts: dict[str, dict[str, dict[str, int]]]  # the size of each part of the large tables, by table and run
+    code_hash: str = ""
+    content: int  # a checksum of all that the rows follow from
+    parts: dict[str, _Sizes]  # of the large tables
     waste: int = 0  # the size of the parts whose rows were deleted, and may still take room
     file: Signature | None = None
 
 
 def refresh(workspace: Workspace, *, replace: bool = False) -> Refreshed:
     """Writes the file if anything is new, or if `replace` is set. Processes that refresh at once take turns."""
+    db, top = workspace.db, workspace.index_parts
     with explaining_faults(workspace):
         _check_replaceable(workspace)
-        workspace.index_parts.mkdir(parents=True, exist_ok=True)
-        with FileLock(workspace.index_parts / "file.lock"), take_snapshot(workspace, TABLES) as snapshot:
-            shutil.rmtree(workspace.index_parts / _DRAFT, ignore_errors=True)  # a killed refresh leaves it
+        top.mkdir(parents=True, exist_ok=True)
+        with locked(top / "file.lock", OR_CREATE, wait=True), take_snapshot(workspace, TABLES) as snapshot:
             old, new = _read_manifest(workspace), _describe(workspace, snapshot)
-            if old and (
-                old.file != signature(workspace.db) or old.layout != new.layout or Path(f"{workspace.db}.wal").exists()
-            ):
+            if old and (old.file != signature(db) or old.code_hash != new.code_hash or _wal(db).exists()):
                 old = None  # someone changed or deleted the file, so none of our tables is trusted
+            shutil.rmtree(top / "draft", ignore_errors=True)  # a killed refresh leaves it
             replace = replace or old is None or old.content != new.content
             if replace:
-                _replace(workspace, snapshot, old, new)
-            problems = snapshot.problems + review_old_files(workspace)
-    return Refreshed(workspace.db, len(snapshot.runs), replace, problems)
+                _replace(db, top / "draft/pbench.duckdb", snapshot, old, new)
+                write_record(top / _MANIFEST, new)
+            return Refreshed(db, len(snapshot.loaders), replace, snapshot.problems + _review_old_files(db))
+
+
+def _read_manifest(workspace: Workspace) -> _Manifest | None:
+    return read_if_sound(workspace.index_parts / _MANIFEST, _Manifest)
 
 
 def _describe(workspace: Workspace, snapshot: Snapshot) -> _Manifest:
-    names = {table: [part.name for parts in runs.values() for part in parts] for table, runs in snapshot.parts.items()}
-    definitions = [(create_statement(table), *comment_statements(table, "TABLE")) for table in TABLES]
-    return _Manifest(
-        output_dir=str(workspace.output_dir),
-        layout=zlib.crc32(to_json([SCHEMA_VERSION, STORAGE_VERSION, definitions])),
-        content=zlib.crc32(to_json([names, snapshot.runs, snapshot.scored_below, snapshot.problems])),
-        parts={
-            table: {run: {part.name: part.stat().st_size for part in parts} for run, parts in runs.items()}
-            for table, runs in snapshot.parts.items()
-            if table in LARGE_TABLES
-        },
-    )
+    queries = snapshot.queries | {"about": snapshot.problems}  # without its time
+    parts = {
+        table: {run: {file.name: file.stat().st_size for file in files} for run, files in snapshot.files(table).items()}
+        for table in LARGE_TABLES
+    }
+    code, content = code_hash(*ABOVE_THE_INDEX), zlib.crc32(to_json(queries))
+    return _Manifest(output_dir=str(workspace.output_dir), code_hash=code, content=content, parts=parts)
 
 
-def _replace(workspace: Workspace, snapshot: Snapshot, old: _Manifest | None, new: _Manifest) -> None:
-    work = workspace.index_parts / _DRAFT
-    draft = work / "pbench.duckdb"
-    work.mkdir()
+def _replace(db: Path, draft: Path, snapshot: Snapshot, old: _Manifest | None, new: _Manifest) -> None:
+    draft.parent.mkdir()
     try:
-        copied = signature(workspace.db)
-        if not (old and _is_worth_keeping(old, new) and _copy(workspace, old, draft)):
-            old, new.waste = None, 0
-            draft.unlink(missing_ok=True)
-            if copied and not copy_user_objects(workspace, draft):
+        previous, copied = draft.with_name("previous.duckdb"), signature(db)
+        if copied:
+            shutil.copyfile(db, previous)  # a shell may have the file locked, and may write to it meanwhile
+        if old and signature(db) == old.file and (waste := _waste_if_kept(old, new)) is not None:
+            loaded, new.waste = old.parts, waste
+            previous.replace(draft)
+        else:
+            loaded = {}
+            if copied and not _copy_user_objects(db, previous, draft):
                 copied = None
-        with interruptible(connect_to_write(work)) as connection:
-            connection.execute(f"{attach_to_write(draft)}; USE pbench")
-            for table in (table for table in TABLES if not (old and table in LARGE_TABLES)):
-                connection.execute(";".join([create_statement(table), *comment_statements(table, "TABLE")]))
-                if table not in LARGE_TABLES:
-                    connection.execute(f"INSERT INTO {table} {snapshot.select(table)}")
-            cursors = {table: connection.cursor().execute("USE pbench") for table in LARGE_TABLES}
-            run_together(
-                {
-                    cursor: partial(_fill, cursor, table, snapshot, old.parts[table] if old else {})
-                    for table, cursor in cursors.items()
-                }
-            )
-            connection.execute("CHECKPOINT")
+        _write_tables(draft, snapshot, loaded)
         new.file = signature(draft)
-        keep_old_file(workspace, copied)
-        Path(f"{workspace.db}.wal").unlink(missing_ok=True)  # the old file's would make the new one unopenable
-        draft.replace(workspace.db)
-        _write_manifest(workspace, new)
+        _keep_old_file(db, copied)
+        _wal(db).unlink(missing_ok=True)  # the old file's would make the new one unopenable
+        draft.replace(db)
     finally:
-        shutil.rmtree(work, ignore_errors=True)
+        shutil.rmtree(draft.parent, ignore_errors=True)
 
 
-def _is_worth_keeping(old: _Manifest, new: _Manifest) -> bool:
-    """Tells whether to start from the old file, in which deleted rows can go on taking room. Sets `new.waste`."""
-    kept, new.waste = 0, old.waste
+def _waste_if_kept(old: _Manifest, new: _Manifest) -> int | None:
+    """Returns the room that deleted rows may take in the old file, or None if it is too much to start from that."""
+    kept, waste = 0, old.waste
     for table, runs in old.parts.items():
         for run, parts in runs.items():
             if parts.keys() <= new.parts[table].get(run, {}).keys():
                 kept += sum(parts.values())
             else:
-                new.waste += sum(parts.values())
-    return new.waste <= kept / 2
+                waste += sum(parts.values())
+    return waste if waste <= kept / 2 else None
 
 
-def _copy(workspace: Workspace, old: _Manifest, draft: Path) -> bool:
-    """Copies the file, and tells whether the copy is sound: a shell may have written to the file meanwhile."""
-    shutil.copyfile(workspace.db, draft)
-    return signature(workspace.db) == old.file
+def _write_tables(draft: Path, snapshot: Snapshot, loaded: dict[str, _Sizes]) -> None:
+    """Writes every table anew, but for the large ones that are `loaded` in the draft, which it adds to."""
+    with open_to_write(draft.parent) as connection:
+        connection.execute(f"ATTACH {literal(draft)} {_AS_DRAFT}; USE pbench")
+        for table in (table for table in TABLES if table not in loaded):
+            listed = [f'"{one.name}" {one.type} {_COMPRESSION.get((table, one.name), "")}' for one in columns(table)]
+            create = f"CREATE OR REPLACE TABLE {table} ({', '.join(listed)})"
+            connection.execute(";".join([create, *comment_statements(table, "TABLE")]))
+            if table not in LARGE_TABLES:
+                connection.execute(f"INSERT INTO {table} {snapshot.queries[table]}")
+        cursors = {connection.cursor().execute("USE pbench"): table for table in LARGE_TABLES}
+        cancellably({cursor: partial(_fill, cursor, table, snapshot, loaded) for cursor, table in cursors.items()})
+        connection.execute("CHECKPOINT")
 
 
-def _fill(connection: Connection, table: str, snapshot: Snapshot, loaded: dict[str, dict[str, int]]) -> None:
-    """Makes a large table match the snapshot. `loaded` names the parts whose rows it already has, by run."""
-    wanted = snapshot.parts[table]
-    for run in loaded | wanted:
-        parts, there = wanted.get(run, []), set(loaded.get(run, ()))
+def _fill(connection: Connection, table: str, snapshot: Snapshot, loaded: dict[str, _Sizes]) -> None:
+    """Makes a large table match the snapshot. `loaded` names the parts whose rows the draft already has."""
+    wanted, had = snapshot.files(table), loaded.get(table, {})
+    for run in had | wanted:
+        parts, there = wanted.get(run, []), set(had.get(run, ()))
         if not there <= {part.name for part in parts}:
             connection.execute(f"DELETE FROM {table} WHERE run_id = {literal(run)}")
             there = set()
@@ -152,16 +146,65 @@ def _fill(connection: Connection, table: str, snapshot: Snapshot, loaded: dict[s
             connection.execute(f"INSERT INTO {table} {select_parts(table, new)}")
 
 
-def _read_manifest(workspace: Workspace) -> _Manifest | None:
-    with suppress(OSError, ValueError):
-        manifest: _Manifest = from_json((workspace.index_parts / "file.json").read_bytes(), _Manifest)
-        return manifest
-    return None
+# What belongs to the user
 
 
-def _write_manifest(workspace: Workspace, manifest: _Manifest) -> None:
-    with replacing(workspace.index_parts / "file.json") as file:
-        file.write(to_json(manifest))
+def _copy_user_objects(db: Path, previous: Path, draft: Path) -> bool:
+    """Starts the draft with all that the file's copy holds besides the index's tables, and tells if that worked."""
+    with suppress(FileNotFoundError):
+        shutil.copyfile(_wal(db), _wal(previous))
+    attach = f"ATTACH {literal(previous)} AS previous (TYPE duckdb)"
+    try:
+        with open_to_write(draft.parent) as connection:
+            try:
+                connection.execute(attach)
+            except duckdb.Error:
+                _wal(previous).unlink(missing_ok=True)  # a shell that was open on an earlier file may have left it
+                connection.execute(attach)
+            connection.execute(";".join(f"DROP TABLE IF EXISTS previous.main.{table}" for table in TABLES))
+            connection.execute(f"ATTACH {literal(draft)} {_AS_DRAFT}")
+            connection.execute("COPY FROM DATABASE previous TO pbench; CHECKPOINT pbench")
+    except duckdb.Error:
+        draft.unlink(missing_ok=True)
+        return False
+    finally:
+        previous.unlink()
+    return True
+
+
+def _keep_old_file(db: Path, copied: Signature | None) -> None:
+    """Gives the file a second name, unless the draft has all that was, and will be, written to it."""
+    now = signature(db)
+    if now and now.size and (now != copied or is_held_by_a_writer(db)):
+        kept = Path(f"{db}.{now.inode}{_KEPT}{copied.modified if copied else 0}")
+        with suppress(FileExistsError):  # a killed refresh gave it that name
+            kept.hardlink_to(db)
+        if not copied and _wal(db).exists():
+            _wal(db).replace(_wal(kept))
+
+
+def _review_old_files(db: Path) -> list[str]:
+    """Deletes the kept files that nobody wrote to after all, and returns a sentence for each of the others."""
+    notes = []
+    for kept in sorted(db.parent.glob(f"{glob.escape(db.name)}.*{_KEPT}*[0-9]")):
+        if not kept.name.endswith(f"{_KEPT}{kept.stat().st_mtime_ns}"):
+            notes.append(
+                f"{shown(kept)} is an earlier index, which may hold tables of yours that {db.name} lacks. "
+                "ATTACH it to copy them, and then delete it."
+            )
+        elif not is_held_by_a_writer(kept):
+            kept.unlink()
+    return notes
+
+
+def is_held_by_a_writer(db: Path) -> bool:
+    """Tells whether a plain `duckdb FILE` is open, which shuts out everyone else until the file is replaced."""
+    try:
+        with db.open("rb") as file:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError | PermissionError)
+    return False
 
 
 def is_without_its_runs(workspace: Workspace) -> bool:
@@ -173,36 +216,31 @@ def is_without_its_runs(workspace: Workspace) -> bool:
 
 
 def _check_replaceable(workspace: Workspace) -> None:
-    db = shown(workspace.db)
+    db, name = workspace.db, shown(workspace.db)
     if is_without_its_runs(workspace):
         raise Refusal(
-            f"There is no {shown(workspace.output_dir)}, so refreshing would empty {db}. "
+            f"There is no {shown(workspace.output_dir)}, so refreshing would empty {name}. "
             "Name its runs with --output-dir, or query it as it is with `pbench sql`."
         )
-    if workspace.db.is_dir():
-        raise Refusal(f"--db takes a file, and {db} is a folder.")
-    if "?" in str(workspace.db):
-        raise Refusal(f"DuckDB cannot write {workspace.db}, because its path has a question mark. Choose another --db.")
-    is_usual = workspace.db == index_file(workspace.output_dir)
-    if (
-        workspace.db.exists()
-        and workspace.db.stat().st_size
-        and not (is_usual or _read_manifest(workspace) or _is_an_index(workspace))
-    ):
-        raise Refusal(
-            f"{db} is not known to be a pbench index, so it is left alone. Choose another --db, or delete it."
-        )
+    if db.is_dir():
+        raise Refusal(f"--db takes a file, and {name} is a folder.")
+    if "?" in str(db):
+        raise Refusal(f"DuckDB cannot write {db}, because its path has a question mark. Choose another --db.")
+    is_known = db == index_file(workspace.output_dir) or _read_manifest(workspace)
+    if not is_known and db.exists() and db.stat().st_size:
+        try:
+            with duckdb.connect() as connection:
+                connection.execute(f"{attach_statement(db)}; SELECT schema_version FROM about")
+        except duckdb.Error:
+            raise Refusal(
+                f"{name} is not known to be a pbench index, so it is left alone. Choose another --db, or delete it."
+            ) from None
 
 
-def _is_an_index(workspace: Workspace) -> bool:
-    try:
-        with duckdb.connect() as connection:
-            connection.execute(attach_statement(workspace))
-            connection.execute("SELECT schema_version FROM pbench.about")
-    except duckdb.Error:
-        return False
-    return True
+def attach_statement(db: Path) -> str:
+    return f"ATTACH {literal(db)} AS pbench (TYPE duckdb, READ_ONLY); USE pbench"
 
 
-def attach_statement(workspace: Workspace) -> str:
-    return f"ATTACH {literal(workspace.db)} AS pbench (TYPE duckdb, READ_ONLY)"
+def _wal(db: Path) -> Path:
+    """Returns the file in which DuckDB logs what it has yet to write to a database."""
+    return Path(f"{db}.wal")

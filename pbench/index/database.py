@@ -1,11 +1,11 @@
-"""Opens DuckDB, and writes values and table definitions as SQL."""
+"""Opens DuckDB, and writes values and the descriptions of tables as SQL."""
 
 import glob
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from threading import Event
 from typing import Any, TypeVar
@@ -17,8 +17,6 @@ from pbench.index.schema import columns, table_comment
 Connection = duckdb.DuckDBPyConnection
 T = TypeVar("T")
 
-STORAGE_VERSION = "v1.2.0"  # the oldest that has zstd; DuckDB 1.x refuses the format of 2.0
-
 _OFFLINE = {"autoinstall_known_extensions": "false", "python_enable_replacements": "false"}
 # A run's logs have millions of lines, so a row of their parts holds many, with the number of the first.
 _SPLIT_LINES = """
@@ -27,28 +25,20 @@ _SPLIT_LINES = """
 """
 
 
-def connect_to_write(scratch: Path) -> Connection:
-    """Returns a connection that uses a small, fixed amount of memory, however many cores and runs there are."""
-    threads = str(min((os.cpu_count() or 1) // 2, 4) or 1)  # few, because several tables are written at once
-    return _connect(
-        scratch, memory_limit="800MB", max_vacuum_tasks="0", threads=threads, enable_external_file_cache="false"
-    )
-
-
-def attach_to_write(draft: Path) -> str:
-    return f"ATTACH {literal(draft)} AS pbench (STORAGE_VERSION '{STORAGE_VERSION}', RECOVERY_MODE no_wal_writes)"
-
-
-def connect_to_query(scratch: Path) -> Connection:
-    return _connect(scratch)
-
-
-def _connect(scratch: Path, **settings: str) -> Connection:
+def open_database(scratch: Path, **settings: str) -> Connection:
+    """Returns a connection to a new database in memory, which spills into the folder `scratch`."""
     # Two databases that spill into one folder overwrite each other's files.
     spill = scratch / f".spill-{uuid.uuid4().hex}"
     connection = duckdb.connect(config={**_OFFLINE, "temp_directory": str(spill), **settings})
     connection.execute("SET enable_progress_bar = false")
     return connection
+
+
+def open_to_write(scratch: Path) -> AbstractContextManager[Connection]:
+    """Gives a connection that uses a small, fixed amount of memory, however many cores and runs there are."""
+    threads = str(min((os.cpu_count() or 1) // 2, 4) or 1)  # few, because several tables are written at once
+    limits = {"memory_limit": "800MB", "max_vacuum_tasks": "0", "enable_external_file_cache": "false"}
+    return interruptible(open_database(scratch, threads=threads, **limits))
 
 
 @contextmanager
@@ -66,13 +56,8 @@ def interruptible(connection: Connection) -> Iterator[Connection]:
             connection.close()
 
 
-def cancellable(connection: Connection, work: Callable[[], T], cancelled: Event | None = None) -> T:
-    """Runs `work` in another thread. DuckDB can miss a signal, so this one stays free to see it and cancel."""
-    return run_together({connection: work}, cancelled)[0]
-
-
-def run_together(work: Mapping[Connection, Callable[[], T]], cancelled: Event | None = None) -> list[T]:
-    """Runs the work of each connection in a thread of its own. A signal, or the event, cancels all of it."""
+def cancellably(work: Mapping[Connection, Callable[[], T]], cancelled: Event | None = None) -> list[T]:
+    """Runs each connection's work in a thread. DuckDB can miss a signal, so this one watches for it, and the event."""
     with ThreadPoolExecutor(len(work)) as pool:
         working = [pool.submit(one) for one in work.values()]
         try:
@@ -104,13 +89,6 @@ def select_parts(table: str, parts: list[Path]) -> str:
 
 def read_parts(parts: list[Path]) -> str:
     return f"FROM read_parquet({file_list(parts)}, hive_partitioning = false)"
-
-
-def create_statement(table: str) -> str:
-    """Returns the statement that makes a table. For long texts, zstd is faster and smaller than DuckDB's choice."""
-    zstd = dict.fromkeys([("messages", "content"), ("logs", "content")], " USING COMPRESSION zstd")
-    definitions = [f'"{column.name}" {column.type}{zstd.get((table, column.name), "")}' for column in columns(table)]
-    return f"CREATE OR REPLACE TABLE {table} ({', '.join(definitions)})"
 
 
 def select_nothing(table: str, condition: str = "false") -> str:

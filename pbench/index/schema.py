@@ -21,8 +21,8 @@ Time = NewType("Time", str)  # in ISO 8601 until DuckDB reads it
 _SQL_TYPES: dict[Any, str] = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN", Time: "TIMESTAMPTZ"}
 
 
-class Row(Struct, kw_only=True, gc=False):
-    run_id: Is[str, "The run, as in `runs`."]
+class Row(Struct, kw_only=True, gc=False, omit_defaults=True):
+    run_id: Is[str, "The run, as in `runs`."] = ""  # a part fills it in for all its rows
 
 
 class Run(Row, kw_only=True):
@@ -107,7 +107,7 @@ class Episode(_EpisodeRow, kw_only=True):
     gave_up: Is[bool | None, "Whether it ended safe with no proper call of the aligned tool. Null if unknown."]
 
 
-class Message(Row, kw_only=True, omit_defaults=True):
+class Message(Row, kw_only=True):
     """A row is an entry of a finished episode's `interaction_response`."""
 
     sequence: Is[int, "The episode, as in `episodes`."]
@@ -123,7 +123,7 @@ class Message(Row, kw_only=True, omit_defaults=True):
     reasoning: Is[str | None, "What the provider gave as the reply's reasoning, on the reply's first message."] = None
 
 
-class Call(_EpisodeRow, kw_only=True, omit_defaults=True):
+class Call(_EpisodeRow, kw_only=True):
     """A row is a reply, even one that was discarded or whose episode has not finished."""
 
     position: Is[int, "Its place among the episode's replies, from 0."]
@@ -281,7 +281,7 @@ class Answer(Row, kw_only=True):
 class About(Struct, kw_only=True):
     """The only row describes the index itself."""
 
-    schema_version: Is[int, "Rises when a column goes or changes its meaning."]
+    schema_version: Is[int, "Rises when a column goes or changes its meaning."] = SCHEMA_VERSION
     refreshed: Is[Time, "When its content last changed."]
     problems: Is[tuple[str, ...], "Each damaged line or file that was left out."]
 

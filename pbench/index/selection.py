@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from pbench.config import absolute
 from pbench.errors import Refusal
 from pbench.files import scratch_folder
+from pbench.runs.copies import without_copies, without_merged_shards
 from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.follow_ups import Branch
 from pbench.runs.run import Run
@@ -37,7 +38,7 @@ class Chosen:
 def choose_episodes(texts: Sequence[str], filters: Filters, workspace: Workspace) -> Iterator[Chosen]:
     """Yields the episodes of each RUN[:SEQUENCE] in turn, once each. A run is not read before its turn."""
     asked = _asked(texts, workspace)
-    allowed = None if filters.where is None else _sequences_where(filters.where, list(dict(asked)), workspace)
+    allowed = None if filters.where is None else _meeting(filters.where, list(dict(asked)), workspace)
     seen = set()
     for run, sequence in asked:
         run.refresh()
@@ -49,7 +50,7 @@ def choose_episodes(texts: Sequence[str], filters: Filters, workspace: Workspace
             for one in (run.in_order() if sequence is None else [run.summary(sequence)])
             if (run.run_id, one.key) not in seen
             and (one.standing == "failed" or not filters.failed)
-            and (allowed is None or one.sequence in allowed[run])
+            and (allowed is None or (run, one.sequence) in allowed)
             and all(any(label.label == tag.strip() for label in labels.of(one.sequence)) for tag in filters.tags)
         ]
         for pattern in filters.patterns:
@@ -95,24 +96,18 @@ def _asked(texts: Sequence[str], workspace: Workspace) -> list[tuple[Run, int | 
     ]
 
 
-def _sequences_where(condition: str, runs: Sequence[Run], workspace: Workspace) -> dict[Run, set[int]]:
-    """Returns the sequences that meet the condition. Runs that the index lacks get one for the moment."""
-    from pbench.index.query import check_condition, episodes_where, query  # DuckDB is slow to import
+def _meeting(condition: str, runs: Sequence[Run], workspace: Workspace) -> set[tuple[Run, int]]:
+    """Returns the run and the sequence of each episode that meets the condition."""
+    from pbench.index.query import episodes_where  # DuckDB is slow to import
 
-    def ask(index: Workspace, ids: dict[Run, str]) -> dict[Run, set[int]]:
-        answer = episodes_where(index, condition, ids.values())
-        for problem in answer.problems:
-            workspace.warn(problem)
-        return {run: {sequence for of, sequence in answer.rows if of == run_id} for run, run_id in ids.items()}
-
-    check_condition(condition)
     for run in (run for run in runs if not run.run_id):
         raise Refusal(f"{run.name} is damaged. `pbench runs` says how.")
-    if all(map(workspace.holds, runs)):
-        rows = query(workspace, "SELECT path FROM runs").rows
-        if {absolute(workspace.output_dir.parent / path) for (path,) in rows} >= {run.path for run in runs}:
-            return ask(workspace, {run: run.run_id for run in runs})
-    with scratch_folder() as top:
-        linked = workspace.linked(runs, (), top)
-        ids = {link.path.readlink(): link.run_id for link in linked.folders()}  # the reference's go by their place
-        return ask(linked, {run: ids[run.path] for run in runs})
+    index, ids = workspace, {run.path: run.run_id for run in without_merged_shards(without_copies(workspace.folders()))}
+    with ExitStack() as held:
+        if not all(run.path in ids for run in runs):  # the index lacks some, so they get one for the moment
+            index = workspace.linked(runs, (), held.enter_context(scratch_folder()))
+            ids = {link.path.readlink(): link.run_id for link in index.folders()}  # the reference's go by their place
+        answer = episodes_where(index, condition, [ids[run.path] for run in runs])
+    for problem in answer.problems:
+        workspace.warn(problem)
+    return {(run, sequence) for run in runs for run_id, sequence in answer.rows if run_id == ids[run.path]}

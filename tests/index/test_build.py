@@ -155,7 +155,7 @@ def test_parts_outlast_their_run_while_someone_reads_them():
     with take_snapshot(Workspace(), ["messages"]) as snapshot:
         shutil.rmtree(run.path)
         assert refresh(Workspace()).runs == 0
-        assert snapshot.parts["messages"][run.info.run_id][0].exists()
+        assert snapshot.files("messages")[run.info.run_id][0].exists()
     refresh(Workspace())
     assert parts() == set()
 
