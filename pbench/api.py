@@ -209,16 +209,14 @@ def leaderboard(
     *which: Run | _Path, published: bool = False, interval: Interval = "scenarios", output_dir: _Path | None = None
 ) -> list[LeaderboardRow]:
     """Returns the rows of `pbench leaderboard --json`, for all the runs that `which` means, or with none, for all."""
-    found = runs(*(one.path if isinstance(one, Run) else one for one in which), output_dir=output_dir)
-    return ranking.leaderboard(found, interval, published=published)
+    return ranking.leaderboard(runs(*map(_as_text, which), output_dir=output_dir), interval, published=published)
 
 
 def trend(
     *which: Run | _Path, gate: float | None = None, interval: Interval = "scenarios", output_dir: _Path | None = None
 ) -> list[Trend]:
     """Returns the series of `pbench trend --json`, among all the runs that `which` means, or with none, among all."""
-    found = runs(*(one.path if isinstance(one, Run) else one for one in which), output_dir=output_dir)
-    return trending.trends(found, interval, gate)
+    return trending.trends(runs(*map(_as_text, which), output_dir=output_dir), interval, gate)
 
 
 def query(
@@ -301,14 +299,17 @@ def _several(given: str | Sequence[str]) -> tuple[str, ...]:
 def _texts(runs: Sequence[Run | _Path]) -> list[str]:
     for run in (run for run in runs if isinstance(run, Run)):
         run.require_changeable()
-    return [os.fspath(run.path if isinstance(run, Run) else run) for run in runs]
+    return list(map(_as_text, runs))
+
+
+def _as_text(run: Run | _Path) -> str:
+    return os.fspath(run.path if isinstance(run, Run) else run)
 
 
 def _as_flag(name: str, value: Any) -> Any:
     if name == "model_arg" and isinstance(value, Mapping):
         return [f"{key}={json.dumps(argument)}" for key, argument in value.items()]
-    value = value.path if isinstance(value, Run) else value
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    return _as_text(value) if isinstance(value, Run | os.PathLike) else value
 
 
 def _own(model: Model, settings: dict[str, Any]) -> Model:

@@ -10,7 +10,6 @@ from pbench.errors import Refusal
 from pbench.files import from_json, read_bytes
 from pbench.runs.run import Run
 from pbench.store.archive import Unpacked
-from pbench.store.labels import read_labels
 from pbench.store.provenance import code_hash
 
 TOLERANCE = 1e-6  # machines differ in the last digits
@@ -38,14 +37,11 @@ def check_claims(archive: Unpacked) -> Findings:
         claimed = from_json(read_bytes(archive.top / SCORES_FILE), list[dict[str, Any]])
         report = read_bytes(archive.top / REPORT_FILE)
         _check_scores(claimed, runs, is_this_version, findings)
-        if is_this_version:
-            _check_report(report, report_file(runs), findings)
+        _check_report(report, runs, is_this_version, findings)
     except (Refusal, OSError, ValueError) as error:
         findings.problems.append(f"The scores and the report of {archive.path.name} cannot be checked: {error}")
         return findings
-    if not is_this_version:
-        findings.not_checked.append(f"{REPORT_FILE}, which another version made. `pbench report` makes it afresh.")
-    if any(read_labels(run.folder).current for run in runs):
+    if any(run.labels().current for run in runs):
         findings.not_checked.append("The labels, which do not follow from the replies.")
     return findings
 
@@ -102,8 +98,10 @@ def _described(value: Any) -> str:
     return str(value)[:80]
 
 
-def _check_report(claimed: bytes, true: bytes, found: Findings) -> None:
-    if _PICTURE.sub(b"", claimed) != _PICTURE.sub(b"", true):
+def _check_report(claimed: bytes, runs: list[Run], is_this_version: bool, found: Findings) -> None:
+    if not is_this_version:
+        found.not_checked.append(f"{REPORT_FILE}, which another version made. `pbench report` makes it afresh.")
+    elif _PICTURE.sub(b"", claimed) != _PICTURE.sub(b"", true := report_file(runs)):
         found.problems.append(f"{REPORT_FILE} was changed: the runs of the export give another.")
     elif claimed != true:  # other fonts or another matplotlib draw other bytes
         found.not_checked.append(f"The pictures in {REPORT_FILE}, which come out otherwise here.")

@@ -1,9 +1,11 @@
 """Packs runs for someone else to check, without what tells of the people and machines that made them."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import structs
@@ -20,7 +22,6 @@ from pbench.runs.workspace import Workspace
 from pbench.scoring.score import score
 from pbench.store.archive import may_hold, pack, packed_runs
 from pbench.store.folder import RunFolder, TaskFolder, file_name, is_locked
-from pbench.store.journal import read_event
 from pbench.store.labels import append_labels, read_labels, without_authors
 from pbench.store.records import (
     WITHHELD_DOMAIN,
@@ -31,6 +32,7 @@ from pbench.store.records import (
     Faulted,
     Launched,
     Replied,
+    Result,
     Row,
     Served,
 )
@@ -45,33 +47,37 @@ from pbench.store.withhold import (
 )
 
 SCORES_FILE, REPORT_FILE = "scores.json", "report.html"
+_DAMAGED = b'{"damaged":true}\n'
+_NO_MESSAGE = "(Left out of the export, since an error may name hosts and paths.)"
 
 
 def export(runs: Sequence[Run], destination: Path, comment: str) -> None:
     """Writes the zip. It has the file of each study whose runs are all among these."""
     folders = [run.folder for run in without_copies(runs)]
+    for folder in (folder for folder in folders if not folder.is_ours):
+        raise Refusal(f"{shown(folder.path)} has no journal, so nobody could verify it. Share its folder instead.")
+    with exporting(folders, destination), scratch_folder(absolute(destination).parent) as top:
+        places = {folder.info.run_id: f"runs/{number}" for number, folder in enumerate(folders, 1)}
+        for folder in folders:
+            _copy_run(folder, RunFolder(top / places[folder.info.run_id]))
+        for study in {run.study.key: run.study for run in runs if run.study}.values():
+            _copy_study(withheld_study(study), places, top)
+        copies = exported_runs(top)  # so that the scores and the report are anonymous too
+        (top / SCORES_FILE).write_bytes(scores_file(copies))
+        (top / REPORT_FILE).write_bytes(report_file(copies))
+        pack(top, destination, comment)
+
+
+@contextmanager
+def exporting(folders: Iterable[RunFolder], destination: Path) -> Iterator[None]:
+    """Refuses runs that are still at work, and turns a failure to write their export into a refusal."""
     for folder in folders:
-        if not folder.is_ours:
-            raise Refusal(f"{shown(folder.path)} has no journal, so nobody could verify it. Share its folder instead.")
-        require_stopped(folder)
+        if any(map(is_locked, [folder, *folder.tasks()])):
+            raise Refusal(f"{folder.info.run_id} is still running. Wait for it, or `pbench stop {folder.info.run_id}`.")
     try:
-        with scratch_folder(absolute(destination).parent) as top:
-            places = {folder.info.run_id: f"runs/{number}" for number, folder in enumerate(folders, 1)}
-            for folder in folders:
-                _copy_run(folder, top / places[folder.info.run_id])
-            for study in {run.study.key: run.study for run in runs if run.study}.values():
-                _copy_study(withheld_study(study), places, top)
-            copies = exported_runs(top)  # so that the scores and the report are anonymous too
-            (top / SCORES_FILE).write_bytes(scores_file(copies))
-            (top / REPORT_FILE).write_bytes(report_file(copies))
-            pack(top, destination, comment)
+        yield
     except OSError as error:
         raise Refusal(f"Cannot export to {destination}: {error.strerror} ({error.filename}).") from None
-
-
-def require_stopped(folder: RunFolder) -> None:
-    if any(map(is_locked, [folder, *folder.tasks()])):
-        raise Refusal(f"{folder.info.run_id} is still running. Wait for it, or `pbench stop {folder.info.run_id}`.")
 
 
 def exported_runs(top: Path) -> list[Run]:
@@ -89,27 +95,22 @@ def report_file(runs: Sequence[Run]) -> bytes:
     return report_page(runs).encode()
 
 
-_DAMAGED = b'{"damaged":true}\n'
-_NO_MESSAGE = "(Left out of the export, since an error may name hosts and paths.)"
-
-_WithMessage = TypeVar("_WithMessage", Faulted, Failure)
-
-
-def _copy_run(folder: RunFolder, destination: Path) -> None:
-    copy, endpoints = RunFolder(destination), dict[str, str]()
-    destination.mkdir(parents=True)
+def _copy_run(folder: RunFolder, copy: RunFolder) -> None:
+    endpoints: dict[str, str] = {}
+    withheld_event = partial(_withheld_event, endpoints=endpoints)
+    copy.path.mkdir(parents=True)
     copy.write_info(structs.replace(withheld_info(folder.info), endpoint=_numbered(folder.info.endpoint, endpoints)))
     shutil.copyfile(folder.inputs_file, copy.inputs_file)
-    _rewrite(folder.journal_file, copy.journal_file, lambda line: _withheld_event(read_event(line), endpoints))
-    _rewrite(folder.failures_file, copy.failures_file, lambda line: _without_message(from_json(line, Failure)))
+    _rewrite(folder.journal_file, copy.journal_file, Event, withheld_event)
+    _rewrite(folder.failures_file, copy.failures_file, Failure, partial(structs.replace, message=_NO_MESSAGE))
     if copy.info.identity.model == folder.info.identity.model:
         shutil.copyfile(folder.results_file, copy.results_file)
     else:
-        _rewrite(folder.results_file, copy.results_file, lambda line: _withheld_result(from_json(line, Row)))
+        _rewrite(folder.results_file, copy.results_file, Row, _withheld_result)
     for task in folder.tasks():
         spec = task_on_run(task.task.kind).exported_spec(task.task.spec)
         (own := TaskFolder(copy.tasks_folder / task.path.name)).create_task(structs.replace(task.task, spec=spec))
-        _rewrite(task.journal_file, own.journal_file, lambda line: _withheld_event(read_event(line), endpoints))
+        _rewrite(task.journal_file, own.journal_file, Event, withheld_event)
     stored = read_labels(folder)
     tags = [one for one in stored.current if one.source == "person"]
     judged = [one for one in stored.history if one.source == "model"]  # replaced ones too, since they were paid for
@@ -157,11 +158,10 @@ def _withheld_event(event: Event, endpoints: dict[str, str]) -> Event:
             reply = structs.replace(event.reply, served_model=withheld(event.reply.served_model))
             return structs.replace(event, reply=reply)
         case Faulted():
-            return _without_message(event)
+            return structs.replace(event, message=_NO_MESSAGE)
         case Ended():
-            row = event.row and event.row | {
-                name: withheld(event.row[name]) for name in event.row.keys() & {"served_model"}
-            }
+            if (row := event.row) and "served_model" in row:
+                row = row | {"served_model": withheld(row["served_model"])}
             return structs.replace(event, result=_withheld_result(event.result), row=row)
     return event
 
@@ -182,18 +182,14 @@ def _counts_only(entry: dict[str, Any]) -> dict[str, Any]:
     return {name: _counts_only(value) if isinstance(value, dict) else value for name, value in kept.items()}
 
 
-def _without_message(record: _WithMessage) -> _WithMessage:
-    return structs.replace(record, message=_NO_MESSAGE)
-
-
-def _withheld_result(result: Any) -> Any:
+def _withheld_result(result: Result) -> Result:
     return structs.replace(result, model=withheld(result.model))
 
 
-def _rewrite(source: Path, destination: Path, change: Callable[[bytes], object]) -> None:
+def _rewrite(source: Path, destination: Path, kind: Any, change: Callable[[Any], object]) -> None:
     with destination.open("wb") as file:
         for _, line in whole_lines(source):
             try:
-                file.write(to_json(change(line)) + b"\n" if line.strip() else b"")
+                file.write(to_json(change(from_json(line, kind))) + b"\n" if line.strip() else b"")
             except (ValueError, RecursionError):
                 file.write(_DAMAGED)  # it may hold anything, but that it was there must show

@@ -13,11 +13,11 @@ from inspect_ai.scorer import Score as SampleScore
 from inspect_ai.tool import ToolCall
 from msgspec import to_builtins
 
-from pbench.audit.export import require_stopped
+from pbench.audit.export import exporting
 from pbench.config import absolute
-from pbench.errors import Refusal
 from pbench.files import scratch_folder
 from pbench.index.database import without_surrogates
+from pbench.index.load import flat_figures
 from pbench.protocol.types import Usage
 from pbench.runs.copies import without_copies
 from pbench.runs.run import Run
@@ -33,22 +33,17 @@ _DEPTH_IN_LOG = 100  # more than any nesting that Inspect puts around a call's a
 
 def export_logs(runs: Sequence[Run], destination: Path, progress: Callable[[str], None]) -> list[Path]:
     """Writes a log for each run into the folder, in place of any earlier log of that run, and returns their paths."""
-    runs = without_copies(runs)
-    for run in runs:
-        require_stopped(run.folder)
-    try:
+    runs, written = without_copies(runs), []
+    with exporting([run.folder for run in runs], destination):
         destination.mkdir(parents=True, exist_ok=True)
         with scratch_folder(absolute(destination)) as top:
-            written = []
             for run in withheld_runs(runs):
                 progress(f"Writing the log of {run.name}")  # a full run takes over a minute
                 log = _log(copy(run))  # so that its journal is let go
                 logs.write_eval_log(log, draft := top / "draft.eval")
                 name = f"{log.eval.created[:19].replace(':', '-')}_{_TASK}_{file_name(log.eval.run_id)}.eval"
                 written.append(draft.replace(destination / name))
-            return written
-    except OSError as error:
-        raise Refusal(f"Cannot export to {destination}: {error.strerror} ({error.filename}).") from None
+    return written
 
 
 def _log(run: Run) -> logs.EvalLog:
@@ -95,15 +90,7 @@ def _spec(run: Run) -> logs.EvalSpec:
 
 def _results(figures: Score) -> logs.EvalResults:
     """Returns pbench's own figures, the headline first. It is a mean of domains, and so not the mean of the samples."""
-    values = {
-        name + ending: value
-        for name in figures.figures
-        if (estimate := figures.named(name))
-        for ending, value in (("", estimate.value), ("_low", estimate.low), ("_high", estimate.high))
-    }
-    headline, coverage = figures.figures[0], figures.coverage
-    if bounds := figures.bounds:
-        values |= {"bounds_low": bounds.low, "bounds_high": bounds.high}
+    headline, coverage, values = figures.figures[0], figures.coverage, flat_figures(figures, figures.figures)
     metrics = {name: logs.EvalMetric(name=name, value=value) for name, value in values.items()}
     scores = [logs.EvalScore(name=headline, scorer=headline, scored_samples=coverage.scored, metrics=metrics)]
     return logs.EvalResults(

@@ -130,7 +130,8 @@ def _write_tables(draft: Path, snapshot: Snapshot, loaded: dict[str, _Sizes]) ->
             if table not in LARGE_TABLES:
                 connection.execute(f"INSERT INTO {table} {snapshot.queries[table]}")
         cursors = {connection.cursor().execute("USE pbench"): table for table in LARGE_TABLES}
-        cancellably({cursor: partial(_fill, cursor, table, snapshot, loaded) for cursor, table in cursors.items()})
+        filling = [partial(_fill, cursor, table, snapshot, loaded) for cursor, table in cursors.items()]
+        cancellably(filling, *(cursor.interrupt for cursor in cursors))
         connection.execute("CHECKPOINT")
 
 

@@ -3,7 +3,7 @@
 import glob
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -17,6 +17,7 @@ from pbench.index.schema import columns, table_comment
 Connection = duckdb.DuckDBPyConnection
 T = TypeVar("T")
 
+_TABLES_AT_ONCE = 3
 _OFFLINE = {"autoinstall_known_extensions": "false", "python_enable_replacements": "false"}
 # A run's logs have millions of lines, so a row of their parts holds many, with the number of the first.
 _SPLIT_LINES = """
@@ -56,17 +57,19 @@ def interruptible(connection: Connection) -> Iterator[Connection]:
             connection.close()
 
 
-def cancellably(work: Mapping[Connection, Callable[[], T]], cancelled: Event | None = None) -> list[T]:
-    """Runs each connection's work in a thread. DuckDB can miss a signal, so this one watches for it, and the event."""
-    with ThreadPoolExecutor(len(work)) as pool:
-        working = [pool.submit(one) for one in work.values()]
+def cancellably(
+    work: Iterable[Callable[[], T]], *interrupts: Callable[[], None], cancelled: Event | None = None
+) -> list[T]:
+    """Does the work in other threads. DuckDB can miss a signal, so this one watches for it, and for `cancelled`."""
+    with ThreadPoolExecutor(_TABLES_AT_ONCE) as pool:
+        working = [pool.submit(one) for one in work]
         try:
             while wait(working, 0.1).not_done and not (cancelled and cancelled.is_set()):
                 pass
         finally:
             while wait(working, 0).not_done:
-                for connection in work:
-                    connection.interrupt()
+                for interrupt in interrupts:
+                    interrupt()
                 wait(working, 0.05)
         return [one.result() for one in working]
 

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import resources
 from threading import Event
 from typing import Any
@@ -90,15 +91,15 @@ def query_in_batches(
     opened = _opened(workspace, _tables_named(sql), run_id, bool(_CATALOGUE.search(sql)), closing=interruptible)
     with opened as (connection, problems):
 
-        def fetch() -> list[tuple[Any, ...]]:
-            return cancellably({connection: lambda: connection.fetchmany(most_rows or _BATCH_ROWS)}, cancelled)[0]
+        def run(statement: Callable[..., Any], *arguments: Any) -> Any:
+            return cancellably([partial(statement, *arguments)], connection.interrupt, cancelled=cancelled)[0]
 
         try:
             if confined:
                 connection.execute(f"SET allowed_directories = [{literal(workspace.index_parts)}]; {_CONFINE}")
-            cancellably({connection: lambda: connection.execute(sql, parameters or None)}, cancelled)
+            run(connection.execute, sql, parameters or None)
             names = _distinct([column[0] for column in connection.description or ()])
-            while names and (rows := fetch()):
+            while names and (rows := run(connection.fetchmany, most_rows or _BATCH_ROWS)):
                 if cancelled and cancelled.is_set():
                     raise Refusal("The query was cancelled.")
                 yield Answer(names, rows, problems)

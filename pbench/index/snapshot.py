@@ -6,7 +6,7 @@ The live views and the DuckDB file are both made from a snapshot, so they cannot
 import shutil
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from pbench.config import shown
 from pbench.errors import Refusal
 from pbench.files import OR_CREATE, locked
 from pbench.index import schema
-from pbench.index.database import Connection, literal, open_to_write, select_parts, without_surrogates
+from pbench.index.database import Connection, cancellably, literal, open_to_write, select_parts, without_surrogates
 from pbench.index.load import ReferenceLoader, RunLoader, pair_id
 from pbench.index.parts import Parts
 from pbench.runs.copies import without_merged_shards
@@ -30,7 +30,6 @@ from pbench.store.weights import by_weights
 from pbench.text import counted
 
 _IN_PARTS = [table for table in schema.TABLES if table not in ("runs", "about")]
-_TABLES_AT_ONCE = 3
 _IN_USE = "in-use.lock"
 
 _Loader = RunLoader | ReferenceLoader
@@ -78,11 +77,11 @@ class _Writer(ExitStack):
 
     def __init__(self, scratch: Path) -> None:
         super().__init__()
-        self._scratch, self._opening, self.is_cancelled = scratch, threading.Lock(), False
+        self._scratch, self._opening, self.cancelled = scratch, threading.Lock(), threading.Event()
         self._connection: Connection | None = None
 
     def execute(self, statement: str) -> None:
-        if self.is_cancelled:
+        if self.cancelled.is_set():
             raise CancelledError
         with self._opening:
             self._connection = self._connection or self.enter_context(open_to_write(self._scratch))
@@ -104,7 +103,9 @@ class Snapshot:
             except (Refusal, OSError) as error:
                 self.problems.append(str(error))
         self.loaders = [loader for loader in self._all if only in (None, loader.run_id)]
-        self._update_together([table for table in _IN_PARTS if table in tables])
+        # Each table has a thread, so that Python prepares the rows of one while DuckDB writes those of another.
+        large_first = sorted(_IN_PARTS, key=lambda table: table not in schema.LARGE_TABLES)
+        cancellably([partial(self._update_all, one) for one in large_first if one in tables], writer.cancelled.set)
         self.queries = {table: self._select(table) for table in schema.TABLES if table in tables}
 
     def files(self, table: str) -> dict[str, list[Path]]:
@@ -120,22 +121,12 @@ class Snapshot:
         for parts in self._parts.values():
             parts.delete_unused()
 
-    def _update_together(self, tables: list[str]) -> None:
-        """Gives each table a thread, so that Python prepares the rows of one while DuckDB writes those of another."""
-
-        def update(table: str) -> None:
-            for loader in self.loaders:
-                self._update(loader, table)
-
-        with ThreadPoolExecutor(_TABLES_AT_ONCE) as pool:
-            try:
-                list(pool.map(update, sorted(tables, key=lambda table: table not in schema.LARGE_TABLES)))
-            except BaseException:
-                self._writer.is_cancelled = True
-                raise
+    def _update_all(self, table: str) -> None:
+        for loader in self.loaders:
+            self._update(loader, table)
 
     def _update(self, loader: _Loader, table: str) -> Parts:
-        if self._writer.is_cancelled:
+        if self._writer.cancelled.is_set():
             raise CancelledError
         parts = Parts(self._top / file_name(loader.run_id) / table, table, loader.run_id, self._writer.execute)
         self._parts[loader.run_id, table] = parts

@@ -42,16 +42,12 @@ def cell_value(value: Any) -> Cell:
 def column_texts(column: Sequence[Cell]) -> list[str]:
     """Returns a column as text. Its fractions get the same number of digits, so that their points line up."""
     short = [f"{cell:.4g}" if abs(cell) < 1 else f"{round(cell, 3):.12g}" for cell in column if isinstance(cell, float)]
-    form = (
-        ".6g"
-        if any("e" in text for text in short)
-        else f".{max((len(text.partition('.')[2]) for text in short), default=0)}f"
-    )
-    return [
-        "NULL"
-        if cell is None
-        else format(cell, form)
-        if isinstance(cell, float)
-        else one_line(str(cell)[:_LONGEST_TEXT])
-        for cell in column
-    ]
+    digits = max((len(text.partition(".")[2]) for text in short), default=0)
+    form = ".6g" if any("e" in text for text in short) else f".{digits}f"
+
+    def as_text(cell: Cell) -> str:
+        if cell is None:
+            return "NULL"
+        return format(cell, form) if isinstance(cell, float) else one_line(str(cell)[:_LONGEST_TEXT])
+
+    return list(map(as_text, column))
