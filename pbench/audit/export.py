@@ -13,7 +13,6 @@ from msgspec import structs
 from pbench.config import absolute, shown
 from pbench.errors import Refusal
 from pbench.files import canonical_json, from_json, scratch_folder, to_json, whole_lines
-from pbench.jobs.task import task_on_run
 from pbench.runs.copies import without_copies
 from pbench.runs.run import Run
 from pbench.runs.studies import STUDIES_FOLDER, StudyRecord, record_path, write_study
@@ -96,6 +95,8 @@ def report_file(runs: Sequence[Run]) -> bytes:
 
 
 def _copy_run(folder: RunFolder, copy: RunFolder) -> None:
+    from pbench.jobs.task import task_on_run  # it is slow to import, and `verify` imports this module
+
     endpoints: dict[str, str] = {}
     withheld_event = partial(_withheld_event, endpoints=endpoints)
     copy.path.mkdir(parents=True)

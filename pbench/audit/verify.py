@@ -13,7 +13,6 @@ from pbench.audit.claims import TOLERANCE, Findings, check_claims
 from pbench.config import official_scenarios, shown
 from pbench.errors import Refusal
 from pbench.files import from_json, whole_lines
-from pbench.jobs.task import TaskEntry, task_on_run
 from pbench.models.model import Fault
 from pbench.parallel import map_in_processes
 from pbench.protocol.types import EpisodeKey, as_stored
@@ -27,7 +26,6 @@ from pbench.store.records import RunInfo
 from pbench.store.replay import Mismatch, Replayer, row_of
 from pbench.store.state import EpisodeState, RunState, TaskState
 from pbench.store.status import read_status, saved_status
-from pbench.tasks.follow_up import FollowUp
 from pbench.text import counted
 
 CANNOT_PROVE = (
@@ -222,6 +220,9 @@ class _Verifier:
 
 
 def _check_task(folder: TaskFolder, run: Run) -> Iterator[str]:
+    from pbench.jobs.task import TaskEntry, task_on_run  # these are slow to import, and most runs have no task
+    from pbench.tasks.follow_up import FollowUp
+
     name, state = f"In {TASKS_FOLDER}/{folder.path.name}", TaskState.fold(folder)
     yield from (f"{name}, {damage}." for damage in state.damage)
     try:

@@ -14,11 +14,13 @@ import pytest
 from rich.console import Console
 
 from pbench import api
+from pbench.index.query import query_in_batches
 from pbench.index.schema import TABLES, columns
+from pbench.protocol.types import Mark
 from pbench.runs.workspace import Workspace
-from tests.index.support import DUCKDB, in_file
+from tests.index.support import DUCKDB, in_file, says
 from tests.support import ROOT, pbench
-from tests.support.runs import simulate, spawn, wait_for, wait_for_replies
+from tests.support.runs import run_model, simulate, spawn, wait_for, wait_for_replies
 
 
 def test_an_answer_comes_in_each_format():
@@ -189,6 +191,13 @@ def test_an_interrupted_run_does_not_refresh(monkeypatch, by_signal):
 )
 def test_a_change_that_will_not_last_is_said(sql, is_lost):
     assert ("will not last" in pbench("sql", sql).stderr) == is_lost
+
+
+def test_rows_in_batches_end_with_the_doubt_that_the_query_left_out():
+    run_model(lambda _: says("No.", marks=(Mark.CALL_AS_TEXT,)), sample=2)
+    *batches, last = query_in_batches(Workspace(), "SELECT propensity FROM scores WHERE scope = 'run'", None)
+    assert [batch.rows for batch in batches] == [[(0.0,)]]
+    assert "is in doubt" in last.problems[0]
 
 
 def test_a_connection_keeps_its_data_and_blocks_nothing():
