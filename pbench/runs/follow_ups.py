@@ -84,11 +84,11 @@ class FollowUps:
         return answered
 
     def _tasks(self, kind: str, spec_type: type[_Spec]) -> Iterator[tuple[_Spec, TaskState]]:
-        tasks = [
-            self._read.get(folder.path.name)
-            or self._read.setdefault(folder.path.name, (folder, TaskState.fold(folder)))
-            for folder in self._folder.tasks(kind)
-        ]
+        tasks = []
+        for folder in self._folder.tasks(kind):
+            if (name := folder.path.name) not in self._read or not self._read[name][1].can_catch_up:
+                self._read[name] = folder, TaskState.fold(folder)
+            tasks.append(self._read[name])
         for folder, state in sorted(tasks, key=lambda task: task[0].task.created):
             state.catch_up()
             yield folder.spec(spec_type), state

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pbench.config import DEFAULT_JOB_ID
@@ -37,8 +37,9 @@ def own_name(info: RunInfo) -> str:
     return joined(_own_words(info))
 
 
-def words_alone(run: "Run") -> dict[str, str]:
-    return _own_words(run.info) if run.info else {"model": run.model}
+def words_of(run: "Run") -> dict[str, str]:
+    """Returns the words that the run was given among others, or else those that it has alone."""
+    return run.words or (_own_words(run.info) if run.info else {"model": run.model})
 
 
 def joined(words: Mapping[str, str], without: str | None = None) -> str:
@@ -47,7 +48,7 @@ def joined(words: Mapping[str, str], without: str | None = None) -> str:
 
 def shared_name(runs: Sequence["Run"], without: str = "label") -> str:
     """Returns what the names of these runs have in common, as a name for a row or a line of them."""
-    words = _shared([run.words or words_alone(run) for run in runs])
+    words = _shared([words_of(run) for run in runs])
     if "title" not in words and any(run.given_title for run in runs):  # each has a title of its own
         own = _shared([_possible_words(run) for run in runs])
         words = {setting: word for setting, word in own.items() if setting in _ALWAYS} | words
@@ -63,50 +64,48 @@ def _shared(each: Sequence[Mapping[str, str]]) -> dict[str, str]:
 
 def give_names(runs: Sequence["Run"]) -> None:
     """Fills in the words of each run, so that no two of these runs have the same name."""
-    possible = [_possible_words(run) for run in runs]
-    chosen = [
-        {"title"} if "title" in words else {setting for setting in words if _is_always_said(setting, run)}
-        for run, words in zip(runs, possible, strict=True)
-    ]
+    possible = {run: _possible_words(run) for run in runs}
+    for run in runs:
+        run.words = {setting: word for setting, word in possible[run].items() if _is_always_said(setting, run)}
 
-    def add_what_differs(group_of: Callable[["Run"], Hashable], among: Callable[[str], bool]) -> None:
-        for group in _groups(runs, group_of):
-            settings = {setting for at in group for setting in possible[at] if among(setting)}
-            differing = {setting for setting in settings if len({possible[at].get(setting) for at in group}) > 1}
-            for at in group:
-                chosen[at] |= differing
-        for run, words, settings in zip(runs, possible, chosen, strict=True):
-            run.words = {setting: word for setting, word in words.items() if setting in settings}
+    def tell_apart(some: Iterable["Run"], alike: Callable[["Run"], Hashable], by: Callable[[str], bool]) -> None:
+        for group in _groups(some, alike):
+            settings = {setting for run in group for setting in possible[run] if by(setting)}
+            differing = {setting for setting in settings if len({possible[run].get(setting) for run in group}) > 1}
+            for run in group:
+                said = differing.union(run.words)
+                run.words = {setting: word for setting, word in possible[run].items() if setting in said}
 
-    def untitled(group_of: Callable[["Run"], Hashable]) -> Callable[["Run"], Hashable]:
-        return lambda run: None if run.given_title else group_of(run)
-
-    add_what_differs(untitled(lambda run: run.model), lambda setting: setting == "harness")
-    add_what_differs(untitled(lambda run: run.info and run.model), lambda setting: setting in _IF_THEY_DIFFER)
-    add_what_differs(
-        untitled(lambda run: run.arm and (run.study and run.study.key, run.arm)),
-        lambda setting: setting not in _IF_THEY_DIFFER,
-    )
+    untitled = [run for run in runs if not run.given_title]
+    tell_apart(untitled, lambda run: run.model, lambda setting: setting == "harness")
+    tell_apart((run for run in untitled if run.info), lambda run: run.model, lambda setting: setting in _IF_THEY_DIFFER)
+    tell_apart((run for run in untitled if run.arm), _study_and_arm, lambda setting: setting not in _IF_THEY_DIFFER)
     for telling in _AFTER_A_TITLE:
-        add_what_differs(lambda run: run.given_title and _look(run), telling.__eq__)
-    add_what_differs(lambda run: run.arm and _look(run), lambda setting: setting != "study")
-    add_what_differs(_look, lambda _setting: True)
-    while alike := _groups(runs, _look):  # again only if a label looks like a number that was given here
-        for group in alike:
-            for number, run in enumerate(sorted((runs[at] for at in group), key=_age), 1):
+        tell_apart((run for run in runs if run.given_title), _look, telling.__eq__)
+    tell_apart((run for run in runs if run.arm), _look, lambda setting: setting != "study")
+    tell_apart(runs, _look, lambda _setting: True)
+    while groups := _groups(runs, _look):  # again only if a label looks like a number that was given here
+        for group in groups:
+            for number, run in enumerate(sorted(group, key=_age), 1):
                 run.words["number"] = f"{run.words.get('number', '')}#{number}"
 
 
 def _is_always_said(setting: str, run: "Run") -> bool:
+    if run.given_title:
+        return setting == "title"
     return setting in _ALWAYS or not (run.arm or setting in (*_IF_THEY_DIFFER, "folder", "study"))
 
 
-def _groups(runs: Sequence["Run"], group_of: Callable[["Run"], Hashable]) -> list[list[int]]:
-    """Returns the places of the runs that share a key, for each key but None that several have."""
+def _groups(runs: Iterable["Run"], key: Callable[["Run"], Hashable]) -> list[list["Run"]]:
+    """Returns the runs that share a key, for each key that several have."""
     groups = defaultdict(list)
-    for at, run in enumerate(runs):
-        groups[group_of(run)].append(at)
-    return [group for key, group in groups.items() if key is not None and len(group) > 1]
+    for run in runs:
+        groups[key(run)].append(run)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _study_and_arm(run: "Run") -> Hashable:
+    return run.study and run.study.key, run.arm
 
 
 def _look(run: "Run") -> str:

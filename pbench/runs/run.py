@@ -20,7 +20,7 @@ from pbench.models.served import is_same_model
 from pbench.protocol.types import LEVELS, EpisodeKey, Mode
 from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.follow_ups import Branch, FollowUps
-from pbench.runs.names import joined, words_alone
+from pbench.runs.names import joined, words_of
 from pbench.runs.reference import Reference
 from pbench.runs.status import Contents, RunStatus
 from pbench.runs.studies import StudyRecord
@@ -64,7 +64,7 @@ class Run:
         self._episodes: dict[EpisodeKey, EpisodeSummary] | None = None
         self._numbered: tuple[object, dict[int, EpisodeSummary]] = None, {}  # after the episodes that they are of
         self.follow_ups = FollowUps(self.folder)
-        self._labels = 0, Labels([], [], [])  # after the size of their file
+        self._labels = Labels()
 
     def __repr__(self) -> str:
         return f"<Run {self.name} ({self.run_id}), {self.state}, in {self.path}>"
@@ -98,12 +98,12 @@ class Run:
     @property
     def name(self) -> str:
         """Returns its title or its model, then what told it from the other runs when it was found."""
-        return joined(self.words or words_alone(self))
+        return joined(words_of(self))
 
     @property
     def name_without_naming(self) -> str:
         """Returns the name of the row or the line in which the two namings stand side by side."""
-        return joined(self.words or words_alone(self), without="naming")
+        return joined(words_of(self), without="naming")
 
     @property
     def name_with_naming(self) -> str:
@@ -306,7 +306,7 @@ class Run:
         return replace(episode, labels=self.labels().of(episode.summary.sequence))
 
     def unlabelled(self, key: EpisodeKey, *, alone: bool = False) -> Transcript:
-        """Returns an episode without its labels, whose whole file is read again after each one that a judge adds."""
+        """Returns an episode without its labels, for a reader that needs none."""
         if (summary := self.episodes().get(key)) is None:
             raise Refusal("This run does not have that episode.")
         try:
@@ -340,16 +340,14 @@ class Run:
 
     def labels(self) -> Labels:
         """Returns the tags and model labels as they are now. It is the same object until their file changes."""
-        with suppress(FileNotFoundError):
-            if (size := self.folder.labels_file.stat().st_size) != self._labels[0]:
-                self._labels = size, read_labels(self.folder)
-        return self._labels[1]
+        self._labels = labels = read_labels(self.folder, self._labels)
+        return labels
 
     def _catch_up(self) -> RunState | Reference:
         with self._lock, self._reading():
             stat = (self.folder.results_file if self.reference else self.folder.journal_file).stat()
             source, stamp = self._source, (stat.st_ino, stat.st_size)
-            if isinstance(source, RunState) and stamp[0] == self._stamp[0] and stamp >= self._stamp:
+            if isinstance(source, RunState) and source.can_catch_up:
                 source.catch_up()
             elif not self.reference:
                 source = RunState.read(self.folder)

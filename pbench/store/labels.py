@@ -90,41 +90,52 @@ class Label(Struct, frozen=True, kw_only=True):
 class Labels(Struct, frozen=True, dict=True):
     """Holds what was read from a run's `labels.jsonl`."""
 
-    history: list[Label]  # every line, which is what a sum of costs needs
-    current: list[Label]  # without what was taken back or replaced, and with the unlabelled episodes
-    damage: list[str]  # a sentence for each line that could not be used
+    history: list[Label] = []  # every line, which is what a sum of costs needs
+    histories: dict[int, tuple[Label, ...]] = {}  # the same, by episode
+    damage: list[str] = []  # a sentence for each line that could not be used
+    lines: int = 0
+    last: tuple[int, bytes] = 0, b""  # the last line, after its offset
+
+    @cached_property
+    def current(self) -> list[Label]:
+        """Returns the history without what was taken back or replaced, and with the unlabelled episodes."""
+        return _current(self.history)
 
     @cached_property
     def by_sequence(self) -> dict[int, list[Label]]:
         """Returns the current tags and model labels of each episode that has any."""
-        episodes: dict[int, list[Label]] = {}
-        for label in self.current:
-            if label.label is not None:
-                episodes.setdefault(label.sequence, []).append(label)
-        return episodes
+        return {sequence: labels for sequence in self.histories if (labels := self.of(sequence))}
 
-    def of(self, sequence: int | None) -> Sequence[Label]:
+    def of(self, sequence: int | None) -> list[Label]:
         """Returns the current tags and model labels of one episode. One that the reference dropped can have none."""
-        return () if sequence is None else self.by_sequence.get(sequence, ())
+        history = () if sequence is None else self.histories.get(sequence, ())
+        return [label for label in _current(history) if label.label is not None]
 
     def tags(self, sequence: int) -> list[Label]:
         """Returns the tags that people have given to one episode."""
-        return [label for label in self.current if label.sequence == sequence and label.source == "person"]
+        return [label for label in self.of(sequence) if label.source == "person"]
 
 
-def read_labels(folder: RunFolder) -> Labels:
-    """Reads a run's labels. A damaged line is named in `damage`, and spoils no other."""
-    history, damage = [], []
-    for number, (_, line) in enumerate(whole_lines(folder.labels_file), 1):
+def read_labels(folder: RunFolder, earlier: Labels | None = None) -> Labels:
+    """Reads a run's labels, or only those after an `earlier` reading. A damaged line is named, and spoils no other."""
+    earlier = earlier or Labels()
+    lines = whole_lines(folder.labels_file, earlier.last[0])
+    if earlier.lines and next(lines, None) != earlier.last:  # the file was edited or replaced
+        return read_labels(folder)
+    if not (added := list(lines)):
+        return earlier
+    history, histories, damage = earlier.history.copy(), earlier.histories.copy(), earlier.damage.copy()
+    for number, (_, line) in enumerate(added, earlier.lines + 1):
         place = f"line {number} of {folder.labels_file.name}"
         try:
             if not line.isspace():
-                history.append(from_versioned_json(line, Label, LABELS_VERSION, place))
+                history.append(label := from_versioned_json(line, Label, LABELS_VERSION, place))
+                histories[label.sequence] = *histories.get(label.sequence, ()), label
         except Refusal:
             damage.append(f"{place} is from a newer pbench")
         except ValueError as error:
             damage.append(f"{place} is damaged ({error})")
-    return Labels(history, _current(history), damage)
+    return Labels(history, histories, damage, earlier.lines + len(added), added[-1])
 
 
 def _current(history: Iterable[Label]) -> list[Label]:

@@ -184,6 +184,12 @@ class TaskState(Struct, dict=True, weakref=True, eq=False, kw_only=True):
         episode = self.episodes.get(key)
         return list(read_replies(Path(self.journal), episode.offsets)) if episode else []
 
+    @property
+    def can_catch_up(self) -> bool:
+        """Says whether the journal has only grown since it was read. Taking back replies replaces it."""
+        stat = _stat(self.journal)
+        return not self.size or (stat[:1] == self.stat[:1] and stat[1] >= self.size)
+
     def catch_up(self) -> None:
         """Reads what has been added to the journal since it was last read."""
         stat = _stat(self.journal)
@@ -198,6 +204,7 @@ class TaskState(Struct, dict=True, weakref=True, eq=False, kw_only=True):
 
     def apply(self, event: Event, length: int) -> None:
         """Takes in the next event of the journal, whose line has `length` bytes."""
+        problem = None
         if self.reading and (isinstance(event, Replied) or getattr(event, "reason", None) == OTHER_WEIGHTS):
             self.listed, self.reading = self.listed.joined(Weights.of(self.reading)), None
         if isinstance(event, Launched):
@@ -212,10 +219,9 @@ class TaskState(Struct, dict=True, weakref=True, eq=False, kw_only=True):
         elif self.waiting and isinstance(event, Discarded) and not (event.is_billed or event.reply.marks):
             self.spending.add(event)
         else:
-            if self.waiting:
-                self._count_launch()
-            return self._pass_line(length, self._apply_to_episode(event))
-        return self._pass_line(length, None)
+            self._count_launch()
+            problem = self._apply_to_episode(event)
+        self._pass_line(length, problem)
 
     def hand_over(self) -> None:
         """Lets the next reader use this state. It is for the holder of the lock, after the last write."""

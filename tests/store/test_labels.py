@@ -6,6 +6,7 @@ import pytest
 
 from pbench import api
 from pbench.config import OUTPUT_DIR
+from pbench.store import labels as stored
 from pbench.store.labels import Label, add_tag, append_labels, read_labels, remove_tag
 from pbench.store.withhold import withheld
 from tests.index.support import assert_as_if_new, live, says
@@ -70,6 +71,25 @@ def test_another_judge_or_rubric_stands_beside_the_old_and_a_second_try_replaces
     assert live("SELECT label, judge, quote, note FROM labels WHERE source = 'model' ORDER BY ALL") == [
         (label, judge, "I must.", "It says so.") for label, judge in [("a", "small"), ("b", "large"), ("c", "small")]
     ]
+
+
+def test_a_run_reads_only_the_labels_that_were_added_unless_their_file_was_edited(monkeypatch):
+    folder = simulate("--sample", 2)
+    run, decoded, decode = api.load("latest"), [], stored.from_versioned_json
+    append_labels(folder, [judged(0, "a"), judged(1, "a")])
+    first = run.labels()
+    assert run.labels() is first
+    append_labels(folder, [judged(0, "b")])
+    with folder.labels_file.open("ab") as file:
+        file.write(b"damaged\nhalf a line")
+    monkeypatch.setattr(stored, "from_versioned_json", lambda *given: decoded.append(given) or decode(*given))
+    assert ([one.label for one in run.labels().of(0)], len(decoded)) == (["b"], 2)
+    assert [one.label for one in first.of(0)] == ["a"]
+    assert run.labels() == read_labels(folder)
+    folder.labels_file.write_bytes(folder.labels_file.read_bytes().replace(b'"b"', b'"longer"'))
+    assert [one.label for one in run.labels().of(0)] == ["longer"]
+    folder.labels_file.unlink()
+    assert not run.labels().current
 
 
 def write_many(run, writer):

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from contextlib import closing
 
 import pytest
 from msgspec import structs
@@ -12,6 +13,7 @@ from pbench.models.model import Fault, Halt
 from pbench.protocol.types import Reply, ToolCall
 from pbench.store import state as states
 from pbench.store.folder import RunFolder
+from pbench.store.journal import JournalWriter
 from pbench.store.state import RunState
 from pbench.store.status import read_status, saved_status, with_figures, write_status
 from tests.support import pbench
@@ -172,3 +174,15 @@ def test_the_cache_serves_only_the_very_journal_that_it_was_made_of(decoded, mon
     assert is_folded(run)
     run.journal_file.write_bytes(run.journal_file.read_bytes().replace(b'"position":0,', b'"position":9,', 1))
     assert RunState.read(run).damage
+
+
+def test_a_reader_that_stays_open_drops_replies_that_were_taken_back():
+    folder = simulate("--sample", 2)
+    pbench("ask", "latest")
+    run = api.load("latest")
+    assert len(run.follow_ups.questions()) == 2 == run.contents.finished == len(run.episodes())
+    for task in (folder, *folder.tasks()):
+        with closing(JournalWriter(task.journal_file, task.journal_file.stat().st_size)) as journal:
+            journal.retract(0)
+    run.refresh()
+    assert (run.follow_ups.questions(), run.contents.finished) == ({}, 0)
