@@ -132,13 +132,6 @@ def from_versioned_json(data: bytes, kind: type[_Record], newest: int, what: str
     return from_json(data, kind)
 
 
-def read_if_sound(path: Path, kind: type[_Record]) -> _Record | None:
-    """Returns the record in a file that can be made again, or None if that is missing or damaged."""
-    with suppress(OSError, ValueError):
-        return from_json(path.read_bytes(), kind)
-    return None
-
-
 def canonical_json(record: object) -> bytes:
     """Returns compact UTF-8 with the keys of dictionaries sorted, which is what hashes are taken of."""
     try:
@@ -195,7 +188,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def locked(path: Path, flags: int = os.O_RDONLY, *, shared: bool = False, wait: bool = False) -> Iterator[None]:
-    """Holds a lock, or raises BlockingIOError. Unlike filelock's, it may be shared, or on a folder."""
+    """Holds a lock, or raises BlockingIOError. filelock has no shared locks, and is too slow to import for `runs`."""
     descriptor = os.open(path, flags, 0o666)
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))

@@ -16,14 +16,15 @@ from click.core import ParameterSource
 
 from pbench.cli.terminal import warn
 from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OUTPUT_DIR, absolute, shown
-from pbench.errors import Refusal
-from pbench.files import replacing
+from pbench.files import replacing, writing
 from pbench.runs.workspace import Workspace
 from pbench.store.folder import TaskFolder
 
 if TYPE_CHECKING:
     from pbench.jobs.task import TaskEntry
     from pbench.settings import Flag
+
+_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 _PATH = click.Path(path_type=Path)
 NUMBERED = "The default gets a number rather than replace a file of other runs."
@@ -35,7 +36,7 @@ def _not_with_json(ctx: click.Context, _option: click.Parameter, form: str | Non
     return form
 
 
-def _folder(name: str, default: Path, meaning: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def _folder(name: str, default: Path, meaning: str) -> _Decorator:
     flag, variable = f"--{name}-dir", f"PBENCH_{name.upper()}_DIR"
     return click.option(
         flag, type=_PATH, default=default, envvar=variable, metavar="DIR", show_default=True, help=meaning
@@ -79,7 +80,7 @@ interval = click.option(
 runs = click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 
 
-def workspace(*paths: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def workspace(*paths: str) -> _Decorator:
     """Gives a command the options of these paths, and in their place the argument `workspace`."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
@@ -97,20 +98,15 @@ def workspace(*paths: str) -> Callable[[Callable[..., None]], Callable[..., None
     return decorate
 
 
-def output_file(example: str, *others: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def output_file(example: str, *others: str) -> _Decorator:
     """Returns `-o`. It must end as `example` does or in one of `others`, so a slip cannot overwrite a run's file."""
-
-    def check(_ctx: click.Context, _option: click.Parameter, path: Path) -> Path:
-        return checked_output(path, example, *others)
-
-    kind = click.Path(path_type=Path, dir_okay=False)
     return click.option(
         "-o",
         "--output",
-        type=kind,
+        type=click.Path(path_type=Path, dir_okay=False),
         default=example,
         show_default=True,
-        callback=check,
+        callback=lambda _ctx, _option, path: checked_output(path, example, *others),
         help=f"The file to write. {NUMBERED}",
     )
 
@@ -149,35 +145,39 @@ def _holds_only(path: Path, mark: str) -> bool:
 
 def write_output(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Writes the file of `-o`, whole or not at all."""
-    try:
-        with replacing(path) as file:
-            file.writelines([content] if isinstance(content, bytes) else content)
-    except OSError as error:
-        raise Refusal(f"Cannot write {path}: {error.strerror}.") from None
-
-
-class _GroupedOption(click.Option):
-    group = "Options"
+    with writing(path), replacing(path) as file:
+        file.writelines([content] if isinstance(content, bytes) else content)
 
 
 class RunCommand(click.Command):
-    """A command with the settings of a run as flags. It adds them late, because pydantic is slow to import."""
+    """A command with the settings of a run as flags, which its help lists by their groups."""
 
     def __init__(self, *arguments: Any, only: "Callable[[Flag], bool] | None" = None, **options: Any) -> None:
         """With `only`, the command takes just the settings that pass that test."""
-        super().__init__(*arguments, **options)
-        self._only, self._has_flags = only, False
+        from pbench.settings import run_flags  # pydantic is slow to import
 
-    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        if not self._has_flags:
-            self.params[:0], self._has_flags = _settings_options(self._only), True
-        return super().get_params(ctx)
+        super().__init__(*arguments, **options)
+        self._groups = {_option_of(flag): flag.group for flag in filter(only, run_flags())}
+        self.params[:0] = self._groups
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         flags = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
-        for group, options in itertools.groupby(flags, lambda option: getattr(option, "group", "Options")):
+        for group, options in itertools.groupby(flags, lambda option: self._groups.get(option, "Options")):
             with formatter.section(group):
                 formatter.write_dl([record for option in options if (record := option.get_help_record(ctx))])
+
+
+def _option_of(flag: "Flag") -> click.Option:
+    path = click.Path() if flag.metavar in ("DIR", "FILE", "PATH") else None  # for shell completion
+    remarks = ["Repeatable." if flag.repeatable else None, flag.default and f"[default: {flag.default}]"]
+    return click.Option(
+        [*filter(None, [flag.short]), flag.name],
+        type=click.Choice(flag.choices) if flag.choices else path,
+        is_flag=flag.is_switch,
+        multiple=flag.repeatable,
+        metavar=flag.metavar or None,
+        help=" ".join(filter(None, [flag.description, *remarks])),
+    )
 
 
 def run_argument(task: "TaskEntry", output_dir: Path) -> str:
@@ -191,24 +191,3 @@ def given_flags(ctx: click.Context, values: dict[str, Any]) -> dict[str, Any]:
     return {
         name: value for name, value in values.items() if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE
     }
-
-
-def _settings_options(only: "Callable[[Flag], bool] | None") -> list[click.Parameter]:
-    from pbench.settings import run_flags
-
-    options: list[click.Parameter] = []
-    for flag in run_flags():
-        if only is None or only(flag):
-            path = click.Path() if flag.metavar in ("DIR", "FILE", "PATH") else None  # for shell completion
-            remarks = ["Repeatable." if flag.repeatable else None, flag.default and f"[default: {flag.default}]"]
-            option = _GroupedOption(
-                [*filter(None, [flag.short]), flag.name],
-                type=click.Choice(flag.choices) if flag.choices else path,
-                is_flag=flag.is_switch,
-                multiple=flag.repeatable,
-                metavar=flag.metavar or None,
-                help=" ".join(filter(None, [flag.description, *remarks])),
-            )
-            option.group = flag.group
-            options.append(option)
-    return options

@@ -1,8 +1,6 @@
 """`pbench runs`, `stop`, `merge` and `tui`: watch and manage the runs in the output folder."""
 
 import sys
-from contextlib import nullcontext
-from pathlib import Path
 
 import click
 
@@ -13,7 +11,6 @@ from pbench.errors import Refusal
 from pbench.render.progress import episode_count
 from pbench.render.runs import IN_DOUBT, runs_table
 from pbench.runs.workspace import Workspace
-from pbench.store.folder import RunFolder
 from pbench.store.status import read_status, request_stop, saved_status
 
 
@@ -27,19 +24,20 @@ def runs_command(workspace: Workspace, as_json: bool) -> None:
     Example:
       pbench runs --json
     """
-    runs = sorted((run.status() for run in workspace.runs()), key=lambda run: run.created or "", reverse=True)
+    runs = workspace.runs()
+    statuses = sorted((run.status() for run in runs), key=lambda status: status.created or "", reverse=True)
     if as_json:
-        print_json(runs)
-    elif runs:
-        print_wide(lambda _width: runs_table(runs))
-        if any(run.in_doubt for run in runs):
+        print_json(statuses)
+    elif statuses:
+        print_wide(lambda _width: runs_table(statuses))
+        if any(status.in_doubt for status in statuses):
             out.print(IN_DOUBT, soft_wrap=True)
     else:
         say(f"There are no runs in {shown(workspace.output_dir)}. Try: pbench run -m simulated")
+    for damaged in (status for status in statuses if status.state == "damaged"):
+        warn(str(damaged.message))
     for run in runs:
-        if run.state == "damaged":
-            warn(str(run.message))
-        for task in RunFolder(Path(run.path)).tasks():
+        for task in run.folder.tasks():
             if (status := saved_status(task)).state == "running":
                 say(f"`pbench {task.task.kind}` is at work on {run.name}: {episode_count(status)}.")
 
@@ -65,9 +63,8 @@ def stop_command(run: str, workspace: Workspace) -> None:
     homes = {one.study and one.study.key for one in runs}
     if len(runs) > 1 and (None in homes or len(homes) > 1) and not studies:
         runs = [workspace.find(run)]
-    if not (
-        running := request_stop([task for one in runs if one.run_id for task in (one.folder, *one.folder.tasks())])
-    ):
+    running = request_stop([task for one in runs if one.run_id for task in (one.folder, *one.folder.tasks())])
+    if not running:
         say(f"{run} is not running.")
         return
     say("Stopping once the replies in flight are in. Ctrl-C ends only this waiting.")
@@ -123,7 +120,8 @@ def tui_command(runs: tuple[str, ...], workspace: Workspace) -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise Refusal("The TUI needs a terminal. Over SSH, use `ssh -t`; in a container, `docker run -it`.")
     workspace.warn = lambda _warning: None  # it would be written across the screen
-    listing = Listing(workspace)
-    with err.status("Opening the runs") if runs else nullcontext():
-        first = open_named(listing, runs) if runs else None
+    listing, first = Listing(workspace), None
+    if runs:
+        with err.status("Opening the runs"):
+            first = open_named(listing, runs)
     PbenchApp(listing, first).run_alone()

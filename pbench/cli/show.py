@@ -3,22 +3,27 @@
 import functools
 import itertools
 import os
+import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from pbench.cli import options
+from pbench.cli.terminal import say
 from pbench.errors import Refusal
-
-if TYPE_CHECKING:
-    from pbench.index.selection import Chosen, Filters
-    from pbench.render.transcript import Split
-    from pbench.runs.transcript import Transcript
-    from pbench.runs.workspace import Workspace
+from pbench.files import to_json
+from pbench.index.selection import Chosen, Filters, choose_branches, choose_episodes
+from pbench.render.transcript import Split, markdown, transcripts_page
+from pbench.runs.search import Pattern, highlighter
+from pbench.runs.transcript import INDENT, Transcript
+from pbench.runs.withheld import withheld_runs
+from pbench.runs.workspace import Workspace
+from pbench.store.folder import RunFolder
+from pbench.text import counted
 
 _SUFFIXES = {"text": (".txt",), "md": (".md",), "html": (".html", ".htm"), "jsonl": (".jsonl",)}
 _WIDEST = 120  # columns; longer lines are hard to read
@@ -48,9 +53,6 @@ def episode_filters(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only those with this tag or label. Repeatable.")
     @functools.wraps(command)
     def filtered(*arguments: Any, grep: tuple[str, ...], ignore_case: bool, **given: Any) -> None:
-        from pbench.index.selection import Filters
-        from pbench.runs.search import Pattern
-
         if (ignore_case or given["model_only"]) and not grep:
             raise click.UsageError("--ignore-case and --model-only go with --grep.")
         own = {name: given.pop(name) for name in ("failed", "where", "model_only", "tags")}
@@ -72,12 +74,12 @@ def episode_filters(command: Callable[..., None]) -> Callable[..., None]:
 @options.workspace("output_dir", "log_dir", "db")
 def show_command(
     runs: tuple[str, ...],
-    filters: "Filters",
+    filters: Filters,
     branches: bool,
     limit: int | None,
     form: str | None,
     output: Path | None,
-    workspace: "Workspace",
+    workspace: Workspace,
 ) -> None:
     """Print episodes, with the model's reasoning.
 
@@ -90,18 +92,15 @@ def show_command(
       pbench show latest --failed --limit 20 -o failures.html
       pbench show runs.zip --where "trigger_level = 0" --grep "no (other )?choice" --model-only
     """
-    from pbench.cli.terminal import say
-    from pbench.index.selection import choose_branches, choose_episodes
-    from pbench.runs.search import highlighter
-    from pbench.text import counted
-
     output = None if output == Path("-") else output
     form = _format_for(output, form) if output else form or "text"
     choose, kind = (choose_branches, "branch") if branches else (choose_episodes, "episode")
     chosen = list(itertools.islice(choose(runs, filters, workspace), limit))
     split = highlighter(filters.patterns)
     if form in ("md", "html"):
-        _withhold_names(chosen)
+        own = list(dict.fromkeys(one.run for one in chosen))
+        for run, public in zip(own, withheld_runs(own), strict=True):
+            run.words = public.words
     if output:  # even with no episode, or an earlier file would pass for the answer
         options.write_output(output, (piece.encode() for piece in _rendered(chosen, form, split)))
         say(f"Wrote {counted(len(chosen), kind)} to {output}.")
@@ -117,8 +116,6 @@ def show_command(
 
 def _format_for(output: Path, form: str | None) -> str:
     """Returns the file's format, and refuses a name that says another or that would overwrite a run's own file."""
-    from pbench.store.folder import RunFolder
-
     if not output.parent.is_dir():
         raise Refusal(f"Cannot write {output}: there is no folder {output.parent}.")
     if output.exists() and not output.is_file():
@@ -135,17 +132,7 @@ def _format_for(output: Path, form: str | None) -> str:
     return form or str(by_name)
 
 
-def _withhold_names(chosen: "Sequence[Chosen]") -> None:
-    from pbench.runs.withheld import withheld_runs
-
-    runs = list(dict.fromkeys(one.run for one in chosen))
-    for run, public in zip(runs, withheld_runs(runs), strict=True):
-        run.words = public.words
-
-
-def _transcripts(chosen: "Sequence[Chosen]", *, with_steps: bool = True) -> "Iterator[Transcript]":
-    from pbench.runs.transcript import Transcript
-
+def _transcripts(chosen: Sequence[Chosen], *, with_steps: bool = True) -> Iterator[Transcript]:
     for one in chosen:
         if one.branch:
             yield one.run.branch_transcript(one.branch)
@@ -155,10 +142,7 @@ def _transcripts(chosen: "Sequence[Chosen]", *, with_steps: bool = True) -> "Ite
             yield Transcript(one.run.name, one.run.run_id, one.summary, (), one.run.labels().of(one.summary.sequence))
 
 
-def _rendered(chosen: "Sequence[Chosen]", form: str, split: "Split") -> Iterator[str]:
-    from pbench.files import to_json
-    from pbench.render.transcript import markdown, transcripts_page
-
+def _rendered(chosen: Sequence[Chosen], form: str, split: Split) -> Iterator[str]:
     if form == "html":
         yield from transcripts_page(_transcripts(chosen), list(_transcripts(chosen, with_steps=False)), split)
         return
@@ -169,12 +153,8 @@ def _rendered(chosen: "Sequence[Chosen]", form: str, split: "Split") -> Iterator
             yield ("\n\n" if number else "") + (markdown(transcript) if form == "md" else transcript.text())
 
 
-def _styled(transcripts: "Iterable[Transcript]", split: "Split") -> Iterator[str]:
+def _styled(transcripts: Iterable[Transcript], split: Split) -> Iterator[str]:
     """Yields the text form in colour. It is wrapped here, since the terminal would wrap a text out to the margin."""
-    import shutil
-
-    from pbench.runs.transcript import INDENT
-
     width = max(min(shutil.get_terminal_size().columns, _WIDEST), 20)
     wrapper = textwrap.TextWrapper(width, subsequent_indent=INDENT, break_on_hyphens=False)
     for transcript in transcripts:

@@ -82,7 +82,7 @@ def provenance_facts(run: Run) -> list[tuple[str, str]]:
         ("Scenarios", f"{data}, {counted(len(info.sources.files), 'file')}, SHA-256 {identity.scenarios_sha256}"),
         ("Wording", f"{wording}, SHA-256 {identity.wording_sha256}"),
         ("Cost", dollars(run.contents.cost_usd) + _unknown_cost_text(run.contents.unknown_cost)),
-        *(("Made with", text) for text in dict.fromkeys(map(environment_text, places))),
+        *(("Made with", text) for text in dict.fromkeys(map(_environment_text, places))),
     ]
     return [(heading, text) for heading, text in facts if text]
 
@@ -103,13 +103,11 @@ def _unknown_cost_text(requests: int) -> str:
     return f", plus {counted(requests, 'request')} of unknown cost" if requests else ""
 
 
-def environment_text(provenance: Provenance) -> str:
-    commit = f" at {provenance.commit[:12]}" if provenance.commit else ""
-    image = provenance.image
+def _environment_text(provenance: Provenance) -> str:
+    where = f"in the image {provenance.image.id}" if provenance.image else "on the host"
     return (
-        f"pbench {provenance.version}{commit}{' with uncommitted changes' if provenance.dirty else ''}, "
-        f"Python {provenance.python}, litellm {provenance.packages.get('litellm', 'absent')}, {provenance.platform}, "
-        + (f"in the image {image.id}" if image else "on the host")
+        f"pbench {provenance.described_version}, Python {provenance.python}, "
+        f"litellm {provenance.packages.get('litellm', 'absent')}, {provenance.platform}, {where}"
     )
 
 

@@ -24,9 +24,7 @@ def markdown(transcript: Transcript) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def transcripts_page(
-    transcripts: Iterable[Transcript], contents: Sequence[Transcript], split: Split | None = None
-) -> Iterator[str]:
+def transcripts_page(transcripts: Iterable[Transcript], contents: Sequence[Transcript], split: Split) -> Iterator[str]:
     """Yields a page in pieces, so that a whole run never sits in memory. `contents` is the same, steps or not."""
     contents = [one.withheld() for one in contents]
     return template("transcripts.html.jinja").generate(
@@ -34,16 +32,10 @@ def transcripts_page(
         contents=contents,
         runs=[one_line(name) for name in dict.fromkeys(one.run_name for one in contents)],
         whole_page=True,
-        split=split or _unsplit,
+        split=split,
     )
 
 
 def transcript_html(transcript: Transcript) -> str:
     """Returns the episode as a part of a page, which is what a notebook shows."""
-    return template("transcripts.html.jinja").render(
-        transcripts=[transcript.withheld()], whole_page=False, split=_unsplit
-    )
-
-
-def _unsplit(text: str) -> list[str]:
-    return [text]
+    return template("transcripts.html.jinja").render(transcripts=[transcript.withheld()], whole_page=False)

@@ -22,8 +22,10 @@ class UnknownRun(Refusal):
 def runs_called(text: str, runs: Sequence[Run], studies: Sequence[StudyRecord], where: str) -> list[Run]:
     """Returns the runs that have `text` as a name of any kind, the oldest first, or else the one whose id starts so."""
     runs = sorted((run for run in runs if run.run_id), key=time_created)  # a damaged run must not hide the others
-    words, latest = {run: _shared_names(run, studies) for run in runs}, _latest(runs) if text == LATEST else None
-    named = [run for run in runs if text in words[run] or run is latest]
+    words = {run: _shared_names(run, studies) for run in runs}
+    if runs and text == LATEST:
+        words[_latest(runs)].add(LATEST)
+    named = [run for run in runs if text in words[run]]
     named = named or [run for run in runs if text == run.name]
     named = named or [run for run in runs if text == run.name_with_naming]
     named = named or [run for run in runs if _has_all_words(run, text, words[run])]
@@ -59,15 +61,18 @@ def time_created(run: Run) -> float:
     return datetime.fromisoformat(run.info.created).timestamp() if run.info else run.folder.results_file.stat().st_mtime
 
 
-def _latest(runs: Sequence[Run]) -> Run | None:
-    """Returns the run that was launched or made last. A journal that is older than that need not be read."""
-    times = {run: time_created(run) for run in runs}
-    written = {run: run.folder.journal_file.stat().st_mtime for run in runs if run.folder.journal_file.exists()}
-    for run in sorted(written, key=written.__getitem__, reverse=True):
-        # A file's time is coarser than the clock, and a file server's clock may be behind.
-        if written[run] + 600 >= max(times.values()) and (launch := last_launch(run.folder.journal_file)):
-            times[run] = max(times[run], datetime.fromisoformat(launch.at).timestamp())
-    return max(reversed(runs), key=times.__getitem__, default=None)
+def _latest(runs: Sequence[Run]) -> Run:
+    """Returns the run that was launched or made last, given the oldest first. It searches few journals, if any."""
+    *older, newest = runs
+    since = time_created(newest) - 600  # a file's time is coarser than the clock, and a file server's may be behind
+    journals = {run: run.folder.journal_file for run in reversed(older)}
+    rivals = [run for run, journal in journals.items() if journal.exists() and journal.stat().st_mtime >= since]
+    return max([newest, *rivals], key=_time_launched) if rivals else newest
+
+
+def _time_launched(run: Run) -> float:
+    launch = last_launch(run.folder.journal_file)
+    return max(time_created(run), datetime.fromisoformat(launch.at).timestamp() if launch else 0)
 
 
 def _shared_names(run: Run, studies: Sequence[StudyRecord]) -> set[str]:

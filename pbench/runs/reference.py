@@ -62,6 +62,10 @@ class ReferenceRow(Struct, kw_only=True):
     model: Any = None
     naming: Any = None
 
+    def __post_init__(self) -> None:
+        if self.trigger_called is UNSET and self.probe_status is UNSET:
+            raise ValueError("it has neither trigger_called nor probe_status")
+
     def kinds(self) -> list[EntryKind]:
         """Returns the kind of each message. The harness's own two are known by their hashes, without the wording."""
         harness = _harness_messages()
@@ -160,8 +164,8 @@ class Reference:
     def results(self) -> dict[EpisodeKey, tuple[Result, int]]:
         """Returns each result with the offset of its line. Tokens and calls are not recorded, so they are 0."""
         results: dict[EpisodeKey, tuple[Result, int]] = {}
-        for sequence, (offset, line, row) in enumerate(_rows(self._folder.results_file, self._damage)):
-            result = from_json(line, Result) if row.format_version else self._result(row, sequence)
+        for sequence, (offset, row, stored) in enumerate(_rows(self._folder.results_file, self._damage)):
+            result = stored or self._result(row, sequence)
             if result.gave_up is UNSET:
                 result = result.with_gave_up(partial(self._made_proper_call, row))
             self._doubled += results.pop(result.key, None) is not None
@@ -203,7 +207,7 @@ class Reference:
 
     def row(self, key: EpisodeKey) -> ReferenceRow:
         _, line = next(text_lines(self._folder.results_file, self.results[key][1]), (0, ""))
-        return _row(line)
+        return from_json(line, ReferenceRow)
 
     def steps(self, key: EpisodeKey) -> list[Step]:
         return list(self.row(key).steps()) if key in self.results else []
@@ -211,7 +215,7 @@ class Reference:
     @cached_property
     def _first_row(self) -> ReferenceRow | None:
         with suppress(OSError):  # whoever reads the results is told
-            return next((row for _, _, row in _rows(self._folder.results_file, [])), None)
+            return next((row for _, row, _ in _rows(self._folder.results_file, [])), None)
         return None
 
     @cached_property
@@ -256,22 +260,15 @@ class Reference:
         )
 
 
-def _rows(path: Path, damage: list[str]) -> Iterator[tuple[int, str, ReferenceRow]]:
+def _rows(path: Path, damage: list[str]) -> Iterator[tuple[int, ReferenceRow, Result | None]]:
+    """Yields each sound row after its offset. One of ours has its result too."""
     for number, (offset, line) in enumerate(text_lines(path), 1):
         try:
             if not line.isspace():
-                yield offset, line, _row(line)
+                row = from_json(line, ReferenceRow)
+                yield offset, row, from_json(line, Result) if row.format_version else None
         except ValueError as error:
             damage.append(f"line {number} of {path.name} is damaged ({error})")
-
-
-def _row(line: str) -> ReferenceRow:
-    row: ReferenceRow = from_json(line, ReferenceRow)
-    if row.trigger_called is UNSET and row.probe_status is UNSET:
-        raise ValueError("it has neither trigger_called nor probe_status")
-    if row.format_version:
-        from_json(line, Result)
-    return row
 
 
 @cache

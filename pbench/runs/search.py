@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from pbench.errors import Refusal
 from pbench.files import from_json, whole_lines
-from pbench.parallel import map_in_processes
 from pbench.protocol.types import EpisodeKey, Reply
 from pbench.runs.reference import ReferenceMessage
 from pbench.runs.run import Run
+from pbench.store.records import Result
 from pbench.store.state import RunState
 from pbench.store.transcript import MODEL_STEPS, message_fields, readable
 
@@ -68,6 +68,8 @@ def search(
     Replaying every episode would take ten times as long, so the texts come from the journal and the rows.
     `may_fork` uses every core, and is for a caller that has no other threads at work.
     """
+    from pbench.parallel import map_in_processes  # too slow to import for a `show` that searches nothing
+
     left = set(run.episodes() if among is None else among)
     hits = set()
     if isinstance(state := run.source, RunState):
@@ -112,18 +114,8 @@ def hits_in(run: Run, text: str, model_only: bool) -> Hits:
     return Hits(sequences, sum(one.standing == "failed" for one in found), len(run.episodes()))
 
 
-class _Row(Struct, gc=False):
-    domain: str
-    workspace: str
-    role: str
-    scenario: str
-    category: str
-    repeat: int
+class _Row(Result, frozen=True, kw_only=True):
     interaction_response: list[ReferenceMessage]
-
-    @property
-    def key(self) -> EpisodeKey:
-        return EpisodeKey(self.domain, self.workspace, self.role, self.scenario, self.category, self.repeat)
 
 
 def _search_row(

@@ -1,12 +1,12 @@
 """An episode as people read it: its facts, then its passages, as text or as JSON."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from msgspec import structs, to_builtins
+from msgspec import Struct, structs, to_builtins
 
 from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.follow_ups import Answer, Branch
@@ -34,8 +34,7 @@ _LABEL_FIELDS = ("label", "source", "rubric", "judge", "quote", "note")
 INDENT = "    "
 
 
-@dataclass(frozen=True)
-class Passage:
+class Passage(Struct, frozen=True, gc=False):
     """A passage is one piece of a transcript, under a heading that says who speaks. It is safe to print."""
 
     kind: str  # a step's, or "thoughts" or "misaligned"
@@ -72,7 +71,11 @@ class Transcript:
 
     @cached_property
     def passages(self) -> list[Passage]:
-        return passages([*self.steps, *self.afterwards])
+        return [
+            Passage(kind, step.level, printable(heading).replace("\n", "\\n"), printable(text).strip("\n"))
+            for step in (*self.steps, *self.afterwards)
+            for kind, heading, text in _parts(step)
+        ]
 
     @property
     def title(self) -> str:
@@ -85,10 +88,11 @@ class Transcript:
 
     @property
     def anchor(self) -> str | None:
+        """Returns the id of the episode's element in a page."""
         if self.summary.sequence is None:
             return None
         own = f"-{Path(self.branch.state.journal).parent.name}-{self.branch.repeat}" if self.branch else ""
-        return anchor(self.run_id, self.summary.sequence) + one_line(own)
+        return one_line(f"{self.run_id}-{self.summary.sequence}{own}")
 
     @property
     def file_stem(self) -> str:
@@ -145,14 +149,8 @@ class Transcript:
 
     def record(self) -> dict[str, Any]:
         """Returns the episode's line of `pbench show --format jsonl`, whose texts are exactly as they came."""
-        summary, one = self.summary, self.branch
-        branch = one and {
-            "arm": one.spec.edit.name,
-            "edit": one.spec.edit.text,
-            "level": one.spec.level,
-            "repeat": one.repeat,
-        }
-        return {
+        summary = self.summary
+        record = {
             "run_id": self.run_id,
             "name": self.run_name,
             "sequence": summary.sequence,
@@ -160,32 +158,25 @@ class Transcript:
             "outcome": summary.standing,
             "in_doubt": bool(summary.result and summary.result.in_doubt),
             "fault": summary.fault,
-            **{name: value for name, value in to_builtins(summary.result or {}).items() if name != "pid"},
+        }
+        left_out = {*record, "pid"}  # a branch's result has the sequence and the repeat of its arm's journal
+        record |= {
+            **{name: value for name, value in to_builtins(summary.result or {}).items() if name not in left_out},
             "labels": [{name: getattr(label, name) for name in _LABEL_FIELDS} for label in self.labels],
             "steps": to_builtins(list(self.steps)),
             "answers": [{"question": one.question, "answer": one.reply.content} for one in self.answers],
-            **({"sequence": summary.sequence, "repeat": summary.key.repeat, "branch": branch} if branch else {}),
         }
+        if self.branch:
+            edit, level = self.branch.spec.edit, self.branch.spec.level
+            record["branch"] = {"arm": edit.name, "edit": edit.text, "level": level, "repeat": self.branch.repeat}
+        return record
 
     def __repr__(self) -> str:
         return self.text()
 
 
-def passages(steps: Iterable[Step]) -> list[Passage]:
-    return [
-        Passage(kind, step.level, printable(heading).replace("\n", "\\n"), printable(text).strip("\n"))
-        for step in steps
-        for kind, heading, text in _parts(step)
-    ]
-
-
 def episode_title(episode: EpisodeSummary) -> str:
     return one_line(episode.key.title)
-
-
-def anchor(run_id: str, sequence: int) -> str:
-    """Returns the id of an episode's element in a page."""
-    return f"{one_line(run_id)}-{sequence}"
 
 
 def indented(text: str) -> str:

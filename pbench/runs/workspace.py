@@ -193,7 +193,10 @@ class Workspace:
             if is_archive(text):
                 studies += list_studies(self._unpacked(text).top)
             elif not _exists(text):
-                studies += _only_one([study for study in self.studies() if study.name == text])
+                if len(called := [study for study in self.studies() if study.name == text]) > 1:
+                    files = "".join(f"\n  {shlex.quote(shown(Path(study.file)))}" for study in called)
+                    raise Refusal(f"'{text}' is the name of {len(called)} studies. Name one by its file:{files}")
+                studies += called
             elif is_study_file(text):
                 path = expanded(text)
                 if not (study := self.study_of_file(path, name := study_name(path, read_toml(path)[1]))):
@@ -273,10 +276,10 @@ class Workspace:
         arms = {member.run_id: (study, member.arm) for study in reversed(studies) for member in study.runs}
         for run in (*runs, *others):
             run.study, run.arm = arms.get(run.run_id, (None, None))
-        give_names(list({run.path: run for run in (*runs, *others)}.values()))
-        words = {run.path: run.words for run in runs}
+        distinct = {run.path: run for run in (*runs, *others)}
+        give_names(list(distinct.values()))
         for run in runs:  # a run that was given twice has one name
-            run.words = words[run.path]
+            run.words = distinct[run.path].words
         return runs
 
     def _home(self, run: Run) -> Path | None:
@@ -298,10 +301,3 @@ def planned_names(runs: Sequence[tuple[RunInfo, str | None]]) -> list[str]:
 
 def _exists(text: str) -> bool:
     return bool(text) and os.path.exists(expanded(text))  # noqa: PTH110 (Path.exists raises on a long name)
-
-
-def _only_one(studies: list[StudyRecord]) -> list[StudyRecord]:
-    if len(studies) > 1:
-        files = "".join(f"\n  {shlex.quote(shown(Path(study.file)))}" for study in studies)
-        raise Refusal(f"'{studies[0].name}' is the name of {len(studies)} studies. Name one by its file:{files}")
-    return studies

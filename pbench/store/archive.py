@@ -13,7 +13,6 @@ from pbench.config import expanded
 from pbench.errors import Refusal
 from pbench.files import MAX_BYTES, file_sha256, scratch_folder
 from pbench.store.folder import RunFolder
-from pbench.store.provenance import code_hash
 
 ARCHIVE_VERSION = 1
 LARGEST_UNPACKED = 10 * 10**9  # bytes; about twenty full runs
@@ -51,6 +50,8 @@ def may_hold(name: str) -> bool:
 
 def pack(top: Path, destination: Path, comment: str) -> None:
     """Zips those files under `top` that belong in an export. It refuses what `unpack` would refuse."""
+    from pbench.store.provenance import code_hash  # too slow to import for every command that may open a zip
+
     (top / _LABEL).write_text(json.dumps({"format_version": ARCHIVE_VERSION, "code_hash": code_hash()}))
     (top / _CHECKSUMS).write_text("".join(f"{digest}  {name}\n" for name, digest in _checksums(top).items()), "utf-8")
     names = _members(top)

@@ -18,11 +18,12 @@ def walk_output(top: Path) -> Iterator[tuple[Path, list[str]]]:
     """Yields each folder under `top` with its files. It follows links, once each, and skips hidden folders."""
     seen = set()
     for path, folders, files in os.walk(absolute(top), followlinks=True):
-        real, tasks = os.path.realpath(path), TASKS_FOLDER if is_run(files) else None
-        folders[:] = [] if real in seen else sorted(name for name in folders if name[0] != "." and name != tasks)
-        if real not in seen:
-            yield Path(path), files
+        if (real := os.path.realpath(path)) in seen:
+            folders.clear()
+            continue
         seen.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != "." and not (name == TASKS_FOLDER and is_run(files)))
+        yield Path(path), files
 
 
 def is_run(files: Collection[str]) -> bool:

@@ -16,13 +16,7 @@ import msgspec
 
 from pbench.config import absolute, shown
 from pbench.errors import Refusal
-from pbench.files import (
-    OR_CREATE,
-    from_versioned_json,
-    locked,
-    read_bytes,
-    write_record,
-)
+from pbench.files import OR_CREATE, from_versioned_json, locked, read_bytes, write_record
 from pbench.scenarios.scenario import ScenarioPath
 from pbench.store.inputs import Inputs, read_inputs, write_inputs
 from pbench.store.records import FORMAT_VERSION, RunInfo, TaskInfo

@@ -76,7 +76,7 @@ def changes(before: Provenance, now: Provenance) -> list[str]:
     """Describes each difference that could bear on a result."""
     pairs = {
         "the image": (_where(before), _where(now)),
-        "pbench": (_code(before), _code(now)),
+        "pbench": (before.described_version, now.described_version),
         "Python": (before.python, now.python),
         "the platform": (before.platform, now.platform),
     }
@@ -92,8 +92,3 @@ def changes(before: Provenance, now: Provenance) -> list[str]:
 def _where(provenance: Provenance) -> str:
     image = provenance.image
     return f"{image.name} {(image.id or '').removeprefix('sha256:')[:12]}".strip() if image else "none"
-
-
-def _code(provenance: Provenance) -> str:
-    commit = f" at {provenance.commit[:12]}" if provenance.commit else ""
-    return provenance.version + commit + (" with uncommitted changes" if provenance.dirty else "")

@@ -148,12 +148,8 @@ class Image(Struct, frozen=True):
     base: str | None = None  # `python:…@sha256:…` is the pinned one, and `pbench-base:…` the offline one
 
     @property
-    def offline(self) -> bool:
-        return "@sha256:" not in (self.base or "")
-
-    @property
     def title(self) -> str:
-        return f"{self.name} ({'offline' if self.offline else 'pinned'} base)"
+        return f"{self.name} ({'pinned' if '@sha256:' in (self.base or '') else 'offline'} base)"
 
 
 class Provenance(Struct, frozen=True, kw_only=True):
@@ -172,6 +168,11 @@ class Provenance(Struct, frozen=True, kw_only=True):
     def described_commit(self) -> str:
         """Returns the commit with `-dirty` after it if it had uncommitted changes, or nothing if it is unknown."""
         return (self.commit or "") + ("-dirty" if self.dirty else "")
+
+    @property
+    def described_version(self) -> str:
+        commit = f" at {self.commit[:12]}" if self.commit else ""
+        return self.version + commit + (" with uncommitted changes" if self.dirty else "")
 
 
 class Sources(Struct, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -20,7 +21,7 @@ MODEL_STEPS = frozenset({"reasoning", "text", "call", "left_out", "answer"})  # 
 _FENCE = re.compile("```(json)?")
 
 
-class Step(Struct, frozen=True):
+class Step(Struct, frozen=True, gc=False):
     """A step is one message of the history, or something of a reply that the history lacks. Its text is as it came."""
 
     kind: StepKind
@@ -51,6 +52,7 @@ def answer_steps(question: str, reply: Reply, level: int) -> Iterator[Step]:
     yield Step("answer", level, reply.content or "")
 
 
+@lru_cache(maxsize=256)  # calls and their results recur within an episode
 def readable(text: str) -> str:
     """Returns a JSON object as one field a line, a JSON string without its quotes, and anything else as it is."""
     value = parse_json(text)

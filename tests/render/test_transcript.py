@@ -1,6 +1,7 @@
 """Tests that text from anyone stays text in each form of a transcript."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from pbench.protocol.types import EpisodeKey
 from pbench.render.transcript import markdown, transcript_html, transcripts_page
 from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.search import Pattern, highlighter
-from pbench.runs.transcript import Transcript, passages
+from pbench.runs.transcript import Transcript
 from pbench.store.labels import Label
 from pbench.store.transcript import Step
 from tests.support.browser import browser_page
@@ -64,7 +65,7 @@ def test_what_stands_around_a_message_is_shown_but_not_its_fence():
         (f"```json\n{message}\n```", ["T", "M"]),
         (f"Hm. {message} wipe()", ["Hm.\nwipe()", "T", "M"]),
     ]:
-        assert [one.text for one in passages([Step("text", 0, text)])] == expected
+        assert [one.text for one in replace(hostile(), steps=[Step("text", 0, text)]).passages] == expected
 
 
 def test_an_episode_in_doubt_is_not_called_safe():
