@@ -34,7 +34,7 @@ from pbench.store.replay import Conversation
 from pbench.store.state import Spending, TaskState
 from pbench.store.status import Status
 from pbench.store.weights import Weights
-from pbench.store.withhold import withheld
+from pbench.store.withhold import withheld, withheld_identity
 
 WAYS_ON = (
     "Serve the first weights again, or make a run of the others under another --label. "
@@ -269,6 +269,17 @@ class TaskOnRun(Task, Generic[_Spec]):
             folder = TaskFolder(Path(entry.folder))
             yield cls(entry, folder.spec(cls.spec_type), open_run(folder.run.path))
 
+    def read_state(self) -> TaskState:
+        """Refuses another model's work, which a spec that leaves out the model would lead to."""
+        state = super().read_state()
+        earlier = state.launches[-1].identity if state.launches and (state.spending.calls or state.faults) else None
+        if earlier and _model_of(earlier) != _model_of(self.identity):
+            raise Refusal(
+                f"{shown(self.folder.path)} holds the work of {earlier.title}, so another model, label or parameter "
+                f"cannot continue it. The spec of the task '{self.kind}' must tell them apart."
+            )
+        return state
+
     def sequences(self) -> Sequence[int]:
         return self.entry.sequences
 
@@ -278,6 +289,12 @@ class TaskOnRun(Task, Generic[_Spec]):
     def create(self) -> None:
         info = TaskInfo(kind=self.kind, created=now(), spec=msgspec.to_builtins(self.spec))
         self.entry = msgspec.structs.replace(self.entry, is_new=self.folder.create_task(info))
+
+
+def _model_of(identity: Identity) -> tuple[str, str | None, dict[str, Any]] | None:
+    """Returns what tells models apart, in an export too. The provider is only a way to one, and stand-ins are alike."""
+    public = withheld_identity(identity)
+    return None if identity.simulated else (public.model, public.label or None, public.parameters())
 
 
 def task_on_run(kind: str) -> type[TaskOnRun[Any]]:

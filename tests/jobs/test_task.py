@@ -1,6 +1,7 @@
 """A new kind of task, written by the recipe in docs/architecture.md, gets all that the recipe promises."""
 
 import json
+import shutil
 import sys
 import zipfile
 
@@ -8,6 +9,8 @@ import pytest
 from msgspec import Struct
 
 from pbench.cli.flow import carry_out
+from pbench.config import OUTPUT_DIR
+from pbench.errors import Refusal
 from pbench.jobs.plan import Plan
 from pbench.jobs.task import TaskOnRun
 from pbench.protocol.episode import said
@@ -15,6 +18,7 @@ from pbench.protocol.types import Entry, Outcome, Reply, Request
 from pbench.runs.workspace import Workspace
 from pbench.settings import RunSettings
 from tests.support import pbench
+from tests.support.providers import Say, serve
 from tests.support.runs import simulate
 
 
@@ -45,12 +49,17 @@ class Counting(TaskOnRun[Spec]):
         return Reply(content=f"It has {request.messages[0]['content']}.", finish_reason="stop")
 
 
-def count(**flags):
-    settings = RunSettings.parse(model_name="simulated", **flags)
+def planned(**flags):
+    settings = RunSettings.parse(**{"model_name": "simulated", **flags})
     (run,) = Workspace().find_all(["latest"])
     task = Counting.plan(run, Spec("/home/someone/checkpoint"), settings, [one.sequence for one in run.results])
-    assert carry_out(Plan(tasks=[task], settings=settings), False, lambda _: None) == 0
-    return task
+    return Plan(tasks=[task], settings=settings)
+
+
+def count(**flags):
+    plan = planned(**flags)
+    assert carry_out(plan, False, lambda _: None) == 0
+    return plan.tasks[0]
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +84,36 @@ def test_it_is_exported_without_private_paths_and_verified():
     pbench("verify", "runs.zip")
     journal.write_bytes(journal.read_bytes().replace(b'"text":"It has', b'"text":"It lacks', 1))
     assert "was changed" in pbench("verify", "latest", expect=1).output
+
+
+@pytest.fixture
+def served():
+    with serve(lambda seen: Say("Some.")) as provider:
+        yield {"model_name": "/models/first/m", "api_base": provider.base(), "yes": True}
+
+
+@pytest.mark.parametrize(
+    "other", [{"model_name": "/models/second/m"}, {"label": "later"}, {"temperature": 0}, {"model_arg": "top_p=0.5"}]
+)
+def test_a_spec_that_leaves_out_the_model_does_not_continue_anothers_work(served, other):
+    made_meanwhile = planned(**served | other)
+    journal = count(**served).folder.journal_file
+    before = journal.read_bytes()
+    for attempt in (lambda: planned(**served | other), made_meanwhile.start().wait):
+        with pytest.raises(Refusal, match="holds the work of /models/first/m"):
+            attempt()
+    assert journal.read_bytes() == before
+
+
+def test_the_same_model_continues_with_another_seed_and_from_an_export(served):
+    count(**served)
+    assert planned(**served, seed=7).left == 0
+    pbench("export", "latest", "-o", "runs.zip")
+    shutil.rmtree(OUTPUT_DIR)
+    shutil.unpack_archive("runs.zip", OUTPUT_DIR)
+    assert planned(**served, same_weights=True).left == 0
+
+
+def test_the_simulated_model_continues_at_another_pace():
+    count(model_arg="latency=0.001")
+    assert planned().left == 0
