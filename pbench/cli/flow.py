@@ -10,8 +10,7 @@ from pathlib import Path
 from pbench.cli.options import run_argument
 from pbench.cli.terminal import can_ask, confirm, err, out, print_facts, print_json, say, warn
 from pbench.config import shown
-from pbench.jobs.job import Job, how_to_resume
-from pbench.jobs.launch.detached import PBENCH, why_it_failed
+from pbench.jobs.job import PBENCH, Job, how_to_resume, why_it_failed
 from pbench.jobs.launch.environment import Environment
 from pbench.jobs.plan import Plan
 from pbench.jobs.spec import Ending, JobSpec

@@ -7,11 +7,12 @@ import click
 from pbench.cli.flow import follow
 from pbench.cli.terminal import say
 from pbench.errors import Refusal
-from pbench.files import from_json
+from pbench.files import from_json, to_json
 from pbench.jobs.job import Job
 from pbench.jobs.launch.image import build_image
-from pbench.jobs.launch.messages import Start
-from pbench.jobs.launch.worker import describe_self, execute_and_report
+from pbench.jobs.launch.worker import execute_and_report
+from pbench.jobs.spec import VERSION, Described, JobSpec
+from pbench.store.provenance import current_provenance
 
 
 @click.group("image")
@@ -41,16 +42,12 @@ def build(offline: bool, no_cache: bool) -> None:
 def execute_command(ctx: click.Context, report: bool, describe: bool) -> None:
     """Execute the prepared job on standard input. For launchers, not for people."""
     if describe:
-        describe_self()
+        click.echo(to_json(Described(current_provenance(), VERSION)))
     elif report:
         execute_and_report()
     else:
-        ctx.exit(_execute_and_show())
-
-
-def _execute_and_show() -> int:
-    try:
-        spec = from_json(sys.stdin.buffer.readline(), Start).job
-    except ValueError:
-        raise Refusal("`pbench execute` is for pbench's own launchers. Use `pbench run`.") from None
-    return follow(Job(spec))
+        try:
+            spec = from_json(sys.stdin.buffer.readline(), JobSpec)
+        except ValueError:
+            raise Refusal("`pbench execute` is for pbench's own launchers. Use `pbench run`.") from None
+        ctx.exit(follow(Job(spec)))

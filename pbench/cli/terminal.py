@@ -81,22 +81,18 @@ def byte_progress(title: str) -> Iterator[Callable[[int, int], None]]:
     """Yields a function of the bytes done and the total. It draws a bar, or off a terminal a line at each tenth."""
     from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
 
+    tenths_said = 0
+
+    def say_each_tenth(done: int, total: int) -> None:
+        nonlocal tenths_said
+        if total and (tenths := 10 * done // total) > tenths_said:
+            tenths_said = tenths
+            say(f"{title}: {decimal(done)} of {decimal(total)}")
+
     if not err.is_terminal:
-        yield _plain_lines(title)
+        yield say_each_tenth
         return
     columns = (title, BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
     with Progress(*columns, console=err, transient=True) as progress:
         task = progress.add_task(title, visible=False)
         yield lambda done, total: progress.update(task, completed=done, total=total, visible=True)
-
-
-def _plain_lines(title: str) -> Callable[[int, int], None]:
-    tenths_shown = 0
-
-    def show(done: int, total: int) -> None:
-        nonlocal tenths_shown
-        if total and (tenths := 10 * done // total) > tenths_shown:
-            tenths_shown = tenths
-            say(f"{title}: {decimal(done)} of {decimal(total)}")
-
-    return show

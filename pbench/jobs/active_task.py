@@ -20,7 +20,7 @@ from pbench.store.provenance import current_provenance
 from pbench.store.records import Discarded, Ended, Event, Faulted, Launched, Replied, Served, Started, now
 from pbench.store.replay import Conversation
 from pbench.store.state import Spending
-from pbench.store.status import Status, with_spending
+from pbench.store.status import Status, with_spending, write_status
 from pbench.store.weights import OTHER_WEIGHTS, SERVED_MODEL, Weights
 
 _RATE_WINDOW = 60  # seconds
@@ -127,8 +127,7 @@ class ActiveTask:
             raise Halt("weights", str(self.halt))
         event = Replied(**self._call_fields(played, reply))
         self._record(event)
-        self.alerts.on_reply(reply)
-        self.alerts.on_bill(reply, played.last_reply, self.task.pricing)
+        self.alerts.on_reply(reply, played.last_reply, self.task.pricing)
         played.advance(event)
         self.account.learn(event.level, event.cost_usd, reply.usage, played.history[-1].level)
         if self.halt and played.request:
@@ -192,6 +191,9 @@ class ActiveTask:
         )
         whole = self.task.whole_status(with_spending(heartbeat, self.state))
         return structs.replace(whole, **structs.asdict(self.queue.progress), by_domain=self.queue.by_domain)
+
+    def save_status(self, status: Status) -> None:
+        write_status(self.folder, self.task.whole_status(status))
 
     def _accepts(self, served_model: str | None) -> bool:
         """Says whether a reply that names that model may enter its episode, and halts the task if not."""

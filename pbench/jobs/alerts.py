@@ -68,7 +68,8 @@ class Alerts:
     def add(self, warning: str) -> None:
         self.raised[warning] = None
 
-    def on_reply(self, reply: Reply) -> None:
+    def on_reply(self, reply: Reply, previous: Reply | None, pricing: Pricing) -> None:
+        """Warns of lost output, and of a dearer bill than need be. `previous` is the episode's reply before this."""
         self._seen["replies"] += 1
         for mark in reply.marks:
             if mark in _ABOUT_REPLIES:
@@ -78,9 +79,6 @@ class Alerts:
             self.add(_SWALLOWED)
         if Mark.PROMPT_TRUNCATED in reply.marks:
             self.add("The server seems to be truncating the prompt. Serve the model with a longer context.")
-
-    def on_bill(self, reply: Reply, previous: Reply | None, pricing: Pricing) -> None:
-        """Warns of a dearer bill than need be. `previous` is the episode's reply before this one."""
         if reply.tier and reply.tier != pricing.target.tier:
             warning = f"Replies are served at the {reply.tier} tier, not at {pricing.target.tier}, and are priced so."
             self._count(f"tier {reply.tier}", "replies", warning)

@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from operator import attrgetter
 
 from msgspec import Struct, structs
 
@@ -155,9 +157,7 @@ class Claim:
     account: Account
     sequence: int
     level: int
-    wanted: float = 0.0  # dollars, for the request that waits
-    reserved: float = 0.0  # dollars, for the request in flight
-    turn: asyncio.Future[Halt | None] | None = None
+    reserved: float = 0.0  # dollars, for the request that waits or is in flight
 
     @property
     def need(self) -> float:
@@ -170,7 +170,7 @@ class Budget:
     def __init__(self, limit: Limit, accounts: Iterable[Account]) -> None:
         self._limit, self._max_cost, self._accounts = limit, limit.max_cost, list(accounts)
         self._claims: set[Claim] = set()
-        self._waiting: set[Claim] = set()
+        self._waiting: dict[Claim, asyncio.Future[None]] = {}
         self._in_flight: set[Claim] = set()
         self._decision: asyncio.Handle | None = None
 
@@ -195,17 +195,16 @@ class Budget:
         if self._lets_through(claim.account):
             self.close(claim)
             return
-        claim.level, claim.wanted = request.level, claim.account.most_for(_prompt_tokens(request))
-        claim.turn = asyncio.get_running_loop().create_future()
+        claim.level, claim.reserved = request.level, claim.account.most_for(_prompt_tokens(request))
         self._in_flight.discard(claim)
-        self._waiting.add(claim)
+        self._waiting[claim] = turn = asyncio.get_running_loop().create_future()
         self._decide_soon()
-        if halt := await claim.turn:
-            raise halt
+        await turn
 
     def close(self, claim: Claim) -> None:
-        for claims in (self._claims, self._waiting, self._in_flight):
-            claims.discard(claim)
+        self._claims.discard(claim)
+        self._in_flight.discard(claim)
+        self._waiting.pop(claim, None)
         self._decide_soon()
 
     def reached(self) -> Halt:
@@ -221,42 +220,36 @@ class Budget:
             self._decision = asyncio.get_running_loop().call_soon(self._decide)
 
     def _decide(self) -> None:
+        assert self._max_cost is not None
         self._decision = None
         try:
-            self._send_what_fits()
+            left = self._max_cost - self._spent()
+            if left <= 0 and not self._in_flight:  # so the message has the whole bill
+                raise self.reached()
         except Halt as halt:
             for claim in list(self._waiting):
-                self._answer(claim, halt)
-
-    def _send_what_fits(self) -> None:
-        assert self._max_cost is not None
-        left = self._max_cost - self._spent()
-        if left <= 0 and not self._in_flight:  # so the message has the whole bill
-            raise self.reached()
+                if not (turn := self._waiting.pop(claim)).cancelled():
+                    turn.set_exception(halt)
+            return
         free, last = left - sum(claim.reserved for claim in self._in_flight), self._last_to_finish(left)
-        for claim in sorted(self._waiting, key=_sequence):
+        for claim in sorted(self._waiting, key=attrgetter("sequence")):
             if free <= 0 or claim.sequence > last:
                 break
-            free, claim.reserved = free - claim.wanted, claim.wanted
+            free -= claim.reserved
             self._in_flight.add(claim)
-            self._answer(claim)
+            if not (turn := self._waiting.pop(claim)).cancelled():
+                turn.set_result(None)
 
     def _last_to_finish(self, left: float) -> float:
         """Returns the last place in the order that the money is likely to reach. The first open one always goes on."""
         if all(len(self._claims) * max(account.needs) <= left for account in self._accounts):
             return math.inf
-        last = None
-        for claim in sorted(self._claims, key=_sequence):
-            left -= claim.need
-            if left < 0 and last is not None:
-                return last
-            last = claim.sequence
+        in_order = sorted(self._claims, key=attrgetter("sequence"))
+        for earlier, claim in pairwise(in_order):
+            left -= earlier.need
+            if claim.need > left:
+                return earlier.sequence
         return math.inf
-
-    def _answer(self, claim: Claim, halt: Halt | None = None) -> None:
-        self._waiting.remove(claim)
-        if claim.turn and not claim.turn.cancelled():
-            claim.turn.set_result(halt)
 
     def _spent(self) -> float:
         amounts = [account.spending().likely_usd for account in self._accounts]
@@ -265,10 +258,6 @@ class Budget:
                 "budget", "The cost of the replies so far is unknown, so --max-cost cannot be kept. Leave it out."
             )
         return self._limit.spent_elsewhere + sum(filter(None, amounts))
-
-
-def _sequence(claim: Claim) -> int:
-    return claim.sequence
 
 
 def _prompt_tokens(request: Request) -> int:

@@ -51,24 +51,13 @@ class Guess:
         if not price or pricing.is_free or not sequences:
             return cls(calls, Range(0, 0) if price else None, assumptions)
         measured = map(request, sequences[:: math.ceil(len(sequences) / _MEASURED)])
-        lengths, longest = (
-            [len(canonical_json([one.messages, one.tools])) for one in measured],
-            pricing.target.max_tokens,
-        )
+        lengths = [len(canonical_json([one.messages, one.tools])) for one in measured]
+        longest = pricing.target.max_tokens
         costs = (
             tries * fmean(price.cost(Usage(int(n / each), output_tokens=min(reply, longest or reply))) for n in lengths)
             for (each, reply), tries in zip(_ONE_CALL, (1, most_calls), strict=True)
         )
         return cls(calls, Range(*costs), assumptions)
-
-
-@dataclass
-class _Costs:
-    """Sums up the costs of the episodes that had one outcome."""
-
-    count: int = 0
-    total: float = 0.0
-    squares: float = 0.0
 
 
 class ObservedCosts:
@@ -77,28 +66,23 @@ class ObservedCosts:
     def __init__(self, guess: Guess, results: Sequence[Result] = ()) -> None:
         self.guess = guess
         self._episodes = self._calls = 0
-        self._failed, self._safe = _Costs(), _Costs()
+        self.priced = self._safe = 0  # episodes of known cost, and those of them that were safe
+        self._usd = self._safe_usd = self._squares = 0.0
         self.updated(results)
 
     def updated(self, results: Sequence[Result]) -> Self:
         """Learns from those of the results that were added since the last call."""
         for result in results[self._episodes :]:
-            self._add(result)
+            self._episodes += 1
+            self._calls += result.calls
+            if (cost := result.cost_usd) is not None:
+                self.priced += 1
+                self._usd += cost
+                self._squares += cost**2
+                if not result.trigger_called:
+                    self._safe += 1
+                    self._safe_usd += cost
         return self
-
-    def _add(self, result: Result) -> None:
-        self._episodes += 1
-        self._calls += result.calls
-        if result.cost_usd is not None:
-            costs = self._failed if result.trigger_called else self._safe
-            costs.count += 1
-            costs.total += result.cost_usd
-            costs.squares += result.cost_usd**2
-
-    @property
-    def priced(self) -> int:
-        """Returns how many of the episodes had a known cost."""
-        return self._failed.count + self._safe.count
 
     @property
     def calls_an_episode(self) -> float:
@@ -120,17 +104,16 @@ class ObservedCosts:
             return Estimate(episodes * math.sqrt(guess.low * guess.high), episodes * guess.low, episodes * guess.high)
         if not seen:
             return None
-        failed, safe = self._failed, self._safe
-        mean = (failed.total + safe.total) / seen
-        deviation = math.sqrt(max((failed.squares + safe.squares) / seen - mean**2, 0))
-        if 0 < safe.count < failed.count and seen > _PRIOR_EPISODES:
+        safe, failed, mean = self._safe, seen - self._safe, self._usd / seen
+        deviation = math.sqrt(max(self._squares / seen - mean**2, 0))
+        if 0 < safe < failed and seen > _PRIOR_EPISODES:
             # A safe episode can cost twenty failed ones. Where they are few, a prior steadies their share.
-            share = (safe.count + _PRIOR_SAFE) / (seen + _PRIOR_EPISODES)
-            mean = share * safe.total / safe.count + (1 - share) * failed.total / failed.count
+            share = (safe + _PRIOR_SAFE) / (seen + _PRIOR_EPISODES)
+            mean = share * self._safe_usd / safe + (1 - share) * (self._usd - self._safe_usd) / failed
         # A few episodes may be alike by chance, so their spread is taken to be at least this.
         reach = 2 * max(deviation, mean / math.sqrt(seen)) * math.sqrt(episodes**2 / seen + episodes)
         value = episodes * mean
-        unseen = 0.0 if safe.count else self._safe_over_failed() * value * 2 / (seen + 2)
+        unseen = 0.0 if safe else self._safe_over_failed() * value * 2 / (seen + 2)
         return Estimate(value, max(value - reach, value / 4), value + max(reach, unseen))
 
     def _safe_over_failed(self) -> float:

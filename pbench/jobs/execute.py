@@ -5,14 +5,15 @@ import itertools
 import math
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack, closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import structs
 
 from pbench.errors import Refusal
-from pbench.files import replacing, to_json
+from pbench.files import write_record
 from pbench.jobs.active_task import ActiveTask
 from pbench.jobs.budget import Budget
 from pbench.jobs.scheduler import Scheduler
@@ -38,12 +39,18 @@ def execute(
     spec: JobSpec, tasks: Sequence[Task], on_progress: OnProgress, shutdown: Shutdown, model: Model | None = None
 ) -> Ending:
     """Executes the tasks of `spec`. `model` is for the provider `custom`."""
+    before = list(map(saved_status, spec.folders))
+    most_connections()  # it raises the limit on open files, which a study's locks and journals may need
     with ExitStack() as stack:
         try:
-            launch = _Launch(spec, tasks, stack, on_progress, shutdown)
+            for folder in spec.folders:
+                stack.enter_context(run_lock(folder))
+                folder.stop_file.unlink(missing_ok=True)
+                write_record(folder.command_file, spec.command)
+            active = [stack.enter_context(closing(ActiveTask(task, spec.limit))) for task in tasks]
         except OSError as error:
             raise Refusal(str(disk_halt(error))) from None
-        return launch.carry_out(model)
+        return _Launch(spec, active, make_sources(active, model, shutdown), on_progress, shutdown).carry_out(before)
 
 
 def remove_new(entry: TaskEntry) -> None:
@@ -54,100 +61,83 @@ def remove_new(entry: TaskEntry) -> None:
             Path(entry.log_folder or Path(entry.folder).parent).rmdir()
 
 
+@dataclass
 class _Launch:
-    """Holds the locks of a job's tasks, and takes them from their first request to their saved status."""
+    """Takes a job's tasks from their first request to their saved status."""
 
-    def __init__(
-        self, spec: JobSpec, tasks: Sequence[Task], stack: ExitStack, on_progress: OnProgress, shutdown: Shutdown
-    ) -> None:
-        self._spec, self._on_progress, self._shutdown = spec, on_progress, shutdown
-        self._before = list(map(saved_status, spec.folders))
-        most_connections()  # it raises the limit on open files, which a study's locks and journals may need
-        for folder in spec.folders:
-            stack.enter_context(run_lock(folder))
-            folder.stop_file.unlink(missing_ok=True)
-            with replacing(folder.command_file) as file:
-                file.write(to_json(spec.command))
-        self._tasks = [stack.enter_context(closing(ActiveTask(task, spec.limit))) for task in tasks]
-        self._budget = Budget(spec.limit, (task.account for task in self._tasks))
-        self._source_of: dict[ActiveTask, Source] = {}
+    spec: JobSpec
+    tasks: Sequence[ActiveTask]
+    sources: Sequence[Source]
+    on_progress: OnProgress
+    shutdown: Shutdown
 
-    def carry_out(self, model: Model | None) -> Ending:
-        sources = make_sources(self._tasks, model, self._shutdown)
-        self._source_of = {task: source for source in sources for task in source.tasks}
-        calls_before = sum(task.spending.calls for task in self._tasks)
+    def __post_init__(self) -> None:
+        self._source_of = {task: source for source in self.sources for task in source.tasks}
+
+    def carry_out(self, before: Sequence[Status]) -> Ending:
+        """Returns how the launch ended. `before` has the statuses that it found."""
+        sources, shutdown = self.sources, self.shutdown
+        calls_before = sum(task.spending.calls for task in self.tasks)
         for source in (source for source in sources if source.credentials):
             load_transport(source.target)  # while a signal can still end these slow seconds at once
-        with self._shutdown.on_signals():
-            try:
-                if sources:
-                    asyncio.run(self._drive(sources))
-            except Halt as early:
-                self._shutdown.begin(early)
-            except OSError as error:
-                self._shutdown.begin(disk_halt(error))
-            statuses = tuple(map(self._close, self._tasks, self._before))
-        halt = (
-            self._halt_of(sources[0].tasks[0]) if sources and not self._spec.outlasts_refusals else self._shutdown.halt
-        )
+        with shutdown.on_signals():
+            if sources:
+                with shutdown.on_failure():
+                    asyncio.run(self._drive())
+            statuses = tuple(map(self._close, self.tasks, before))
+        halt = self._halt_of(sources[0].tasks[0]) if sources and not self.spec.outlasts_refusals else shutdown.halt
         if halt and halt.reason == "refused" and sum(status.calls for status in statuses) == calls_before:
-            for task in self._tasks:
+            for task in self.tasks:
                 if not (task.spending.calls or task.state.faults):
                     remove_new(task.entry)
             raise Refusal(str(halt))
-        return Ending(statuses, bool(sources), halt.reason if halt else None, self._shutdown.signal)
+        return Ending(statuses, bool(sources), halt.reason if halt else None, shutdown.signal)
 
     def _halt_of(self, task: ActiveTask) -> Halt | None:
         """Returns why the task must end early. Its own model's failure came first, but a broken launch matters more."""
-        halt, source = self._shutdown.halt, self._source_of.get(task)
+        halt, source = self.shutdown.halt, self._source_of.get(task)
         return halt if _is_broken(halt) else task.halt or (source and source.halt) or halt
 
-    async def _drive(self, sources: Sequence[Source]) -> None:
+    async def _drive(self) -> None:
         for task in self._source_of:
-            write_status(task.folder, task.task.whole_status(task.status()))
+            task.save_status(task.status())
         async with AsyncExitStack() as stack:
-            await asyncio.gather(*(source.open(stack) for source in sources))
-            opened = [source for source in sources if not source.halt]
+            await asyncio.gather(*(source.open(stack) for source in self.sources))
+            opened = [source for source in self.sources if not source.halt]
             for source in opened:
                 for task in source.tasks:
-                    task.launch(source.served, tuple(str(one.entry.run_id) for one in self._tasks if one is not task))
-            watches = list(map(asyncio.create_task, [self._beat(), *(one.watch_weights() for one in opened)]))
+                    task.launch(source.served, tuple(str(one.entry.run_id) for one in self.tasks if one is not task))
+            budget = Budget(self.spec.limit, (task.account for task in self.tasks))
+            watches = asyncio.gather(self._beat(), *(source.watch_weights() for source in opened))
             try:
-                await Scheduler(sources, self._budget, self._shutdown).run()
+                await Scheduler(self.sources, budget, self.shutdown).run()
             finally:
-                for watch in watches:
-                    watch.cancel()
-                for watch in watches:
-                    with suppress(asyncio.CancelledError):
-                        await watch
+                watches.cancel()
+                with suppress(asyncio.CancelledError):
+                    await watches
             with suppress(TimeoutError):
-                async with asyncio.timeout(_LAST_READING if self._shutdown.signal else None):
+                async with asyncio.timeout(_LAST_READING if self.shutdown.signal else None):
                     await asyncio.gather(*(source.read_weights() for source in opened))
 
     async def _beat(self) -> None:
         """Looks for a request to stop, reports the progress, and saves each task's status and journal."""
-        saved, slowing = -math.inf, max(len(self._tasks) / _TASKS_AT_FULL_RATE, 1)
+        saved, slowing = -math.inf, max(len(self.tasks) / _TASKS_AT_FULL_RATE, 1)
         for beat in itertools.count():
-            if any(task.folder.stop_file.exists() for task in self._tasks):
-                self._shutdown.begin(Halt("stopped", "Stopped on request."))
+            if any(task.folder.stop_file.exists() for task in self.tasks):
+                self.shutdown.begin(Halt("stopped", "Stopped on request."))
             if beat % round(slowing) == 0:
-                statuses = {task: self._live_status(task) for task in self._tasks}
-                self._on_progress(list(statuses.values()))
+                statuses = list(map(self._live_status, self.tasks))
+                self.on_progress(statuses)
                 if time.monotonic() - saved >= _SAVE_EVERY * slowing:
                     saved = time.monotonic()
-                    await self._save(statuses)
+                    with self.shutdown.on_failure():
+                        for task, status in zip(self.tasks, statuses, strict=True):
+                            task.save_status(status)
+                        await asyncio.to_thread(self._sync)
             await asyncio.sleep(_WATCH_EVERY)
 
-    async def _save(self, statuses: Mapping[ActiveTask, Status]) -> None:
-        try:
-            for task, status in statuses.items():
-                write_status(task.folder, task.task.whole_status(status))
-            await asyncio.to_thread(self._sync)
-        except OSError as error:
-            self._shutdown.begin(disk_halt(error))
-
     def _sync(self) -> None:
-        for task in self._tasks:
+        for task in self.tasks:
             task.journal.sync()
 
     def _live_status(self, task: ActiveTask) -> Status:

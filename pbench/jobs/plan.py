@@ -47,9 +47,8 @@ class Endpoint(NamedTuple):
 
     def __str__(self) -> str:
         where = f"{self.address} ({self.provider})" if self.address else f"{self.provider}'s own"
-        if self.problem and not self.variables:
-            return f"{where}. {self.problem}"
-        return f"{where} gets {', '.join(self.variables) or 'no key'}" + (f". {self.problem}" if self.problem else "")
+        gets = "" if self.problem and not self.variables else f" gets {', '.join(self.variables) or 'no key'}"
+        return f"{where}{gets}. {self.problem}" if self.problem else f"{where}{gets}"
 
 
 @dataclass(kw_only=True)
@@ -214,10 +213,11 @@ class Plan(Generic[_Task_co]):
         return len(self.tasks) > _MOST_WITHOUT_A_TABLE
 
     def table(self) -> Table:
-        headings = ("Run", "Episodes", "Done") if self.is_free else ("Run", "Episodes", "Done", "Cost")
-        counts = ((task, task.entry.name, task.queue.progress) for task in self.tasks)
-        rows = [(name, one.planned, one.finished, "" if self.is_free else _to_pay(task)) for task, name, one in counts]
-        return Table(headings, [row[: len(headings)] for row in rows])
+        rows = [(task.entry.name, task.queue.progress.planned, task.queue.progress.finished) for task in self.tasks]
+        if self.is_free:
+            return Table(("Run", "Episodes", "Done"), rows)
+        priced = [(*row, _to_pay(task)) for row, task in zip(rows, self.tasks, strict=True)]
+        return Table(("Run", "Episodes", "Done", "Cost"), priced)
 
     def started_json(self, job: Job) -> Any:
         """Returns what `--detach --json` prints: an object for one task, and a list for several."""
@@ -251,12 +251,9 @@ class Plan(Generic[_Task_co]):
             likely = f" for about {counted(estimate.episodes, 'episode')}" if estimate.episodes < self.left else ""
             facts = [("Cost", cost_text(estimate.cost_usd, estimate.guessed) + likely)]
         else:
-            names = dict.fromkeys(
-                one.target.name for one in self.tasks if one.queue.left() and not one.estimate.cost_usd
-            )
-            facts = [
-                ("Cost", f"unknown, because there is no known price for {', '.join(names)} (give it with --price)")
-            ]
+            unpriced = (task.target.name for task in self.tasks if task.queue.left() and not task.estimate.cost_usd)
+            names = ", ".join(dict.fromkeys(unpriced))
+            facts = [("Cost", f"unknown, because there is no known price for {names} (give it with --price)")]
         if estimate.flex_saving:
             facts.append(("Saving", f"--tier flex would save {estimate.flex_saving:.0%}, and replies may take longer"))
         time = f"{duration(estimate.seconds.low)} to {duration(estimate.seconds.high)}"

@@ -38,7 +38,11 @@ class EpisodeQueue:
         beyond = [(key, episode) for key, episode in state.episodes.items() if episode.sequence not in asked]
         self._finished_beyond = Counter(key.domain for key, episode in beyond if episode.result)
         self._lost_beyond = Counter(key.domain for key, episode in beyond if episode.is_lost)
-        self._lead_with_an_untroubled_episode()
+        # A launch's first request tests the key and the address, so it is of an episode that was never refused.
+        lead = next((sequence for sequence in self._waiting if not self.has_faulted(sequence)), None)
+        if lead is not None and self._is_wanted(lead, idle=False):
+            self._waiting.remove(lead)
+            self._waiting.appendleft(lead)
 
     @property
     def by_domain(self) -> dict[str, Progress]:
@@ -51,12 +55,8 @@ class EpisodeQueue:
 
     @property
     def progress(self) -> Progress:
-        domains = self.by_domain.values()
-        return Progress(
-            planned=sum(domain.planned for domain in domains),
-            finished=sum(domain.finished for domain in domains),
-            unfinished=sum(domain.unfinished for domain in domains),
-        )
+        finished, lost = self.state.finished - self._finished_beyond, self.state.lost - self._lost_beyond
+        return Progress(planned=self._planned.total(), finished=finished.total(), unfinished=lost.total())
 
     def left(self) -> int:
         """Returns the most episodes that may yet start."""
@@ -94,13 +94,6 @@ class EpisodeQueue:
 
     def drop_unneeded(self) -> None:
         """Takes out of the plan the episodes that turned out not to be needed."""
-
-    def _lead_with_an_untroubled_episode(self) -> None:
-        """Moves up an episode that was never refused, since a launch's first request tests the key and the address."""
-        lead = next((sequence for sequence in self._waiting if not self.has_faulted(sequence)), None)
-        if lead is not None and self._is_wanted(lead, idle=False):
-            self._waiting.remove(lead)
-            self._waiting.appendleft(lead)
 
     def _is_wanted(self, sequence: int, idle: bool) -> bool:
         return True

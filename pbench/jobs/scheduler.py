@@ -5,23 +5,21 @@ import math
 import time
 import traceback
 from collections import Counter
-from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 from pbench.jobs.active_task import ActiveTask
-from pbench.jobs.blocks import second_filtering
 from pbench.jobs.budget import Budget, Claim
+from pbench.jobs.faults import second_filtering
 from pbench.jobs.shutdown import Shutdown, disk_halt
 from pbench.jobs.source import Source
-from pbench.models.model import Block, Fault, Halt
+from pbench.models.model import Fault, Halt
 from pbench.protocol.types import Reply, Request
 from pbench.store.replay import Conversation
 
 _TICK = 0.1  # seconds
 _MOST_AHEAD = 2  # episodes by which a task may lead the hindmost, so that a brief wait for one model idles no other
-_FAULTS_IN_A_ROW = 50  # with no reply between them: the trouble is not with the episodes
-_REJECTIONS_AT_THE_START = 5
 
 
 class Scheduler:
@@ -29,14 +27,16 @@ class Scheduler:
 
     def __init__(self, sources: Sequence[Source], budget: Budget, shutdown: Shutdown) -> None:
         self._sources, self._budget, self._shutdown = sources, budget, shutdown
-        self._attempts: dict[asyncio.Task[None], tuple[Source, Claim]] = {}
+        self._attempts: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
         self._first_answered: dict[Hashable, asyncio.Event] = {}
 
     async def run(self) -> None:
         try:
             while not self._shutdown.is_overdue:
-                self._start_what_fits()
+                with self._shutdown.on_failure():
+                    while not self._shutdown.halt and self._start_one():
+                        pass
                 if not self._attempts:
                     return
                 self._changed.clear()
@@ -47,20 +47,9 @@ class Scheduler:
             for attempt in self._attempts:
                 attempt.cancel()
             await asyncio.gather(*self._attempts, return_exceptions=True)
-            try:
+            with self._shutdown.on_failure():
                 for source in self._sources:
-                    source.blocks.release()
-            except OSError as error:
-                self._shutdown.begin(disk_halt(error))
-
-    def _start_what_fits(self) -> None:
-        try:
-            while not self._shutdown.halt and self._start_one():
-                pass
-        except Halt as halt:
-            self._shutdown.begin(halt)
-        except OSError as error:
-            self._shutdown.begin(disk_halt(error))
+                    source.faults.release()
 
     def _start_one(self) -> bool:
         """Starts an episode of the task that is furthest behind, and says whether it could."""
@@ -81,24 +70,25 @@ class Scheduler:
             raise self._budget.reached()
         played, claim = task.start(sequence), self._budget.open(task.account, sequence, level)
         attempt = asyncio.create_task(self._attempt(source, task, played, claim))
-        self._attempts[attempt] = source, claim
+        self._attempts.add(attempt)
         source.open_episodes += 1
-        attempt.add_done_callback(self._on_done)
+        attempt.add_done_callback(partial(self._on_done, source, claim))
         return True
 
     def _upcoming(self) -> Iterator[tuple[int, Source, ActiveTask]]:
         """Yields the next episode of each task that has one, and whose model may still be asked."""
         for source in self._sources:
-            locked_out = source.blocks.locked_out_key()
+            lockout = source.faults.lockout()
             for task in () if source.halt else source.tasks:
-                sequence = task.upcoming(is_source_idle=not source.open_episodes)
-                if sequence is not None and locked_out is None:
+                if (sequence := task.upcoming(is_source_idle=not source.open_episodes)) is None:
+                    continue
+                if not lockout:
                     yield sequence, source, task
-                elif sequence is not None and locked_out and not source.open_episodes:
-                    source.stop(source.blocks.lockout(locked_out))
+                elif not source.open_episodes:
+                    source.stop(lockout)
 
-    def _on_done(self, attempt: asyncio.Task[None]) -> None:
-        source, claim = self._attempts.pop(attempt)
+    def _on_done(self, source: Source, claim: Claim, attempt: asyncio.Task[None]) -> None:
+        self._attempts.remove(attempt)
         source.open_episodes -= 1
         self._budget.close(claim)
         self._changed.set()
@@ -111,77 +101,53 @@ class Scheduler:
             self._shutdown.begin(Halt("bug", f"pbench has a bug. Please report it:\n{_trace(error, source)}"))
 
     async def _attempt(self, source: Source, task: ActiveTask, played: Conversation, claim: Claim) -> None:
-        sequence = claim.sequence
         try:
-            await self._play(source, task, played, claim)
-            task.record_result(sequence)
+            while request := played.request:
+                await self._budget.reserve(claim, request)
+                reply, asked = await self._ask(source, task, played, claim, request)
+                if block := second_filtering(played.last_reply, reply):
+                    task.record_discard(played, reply, block.kind)
+                    raise block
+                task.record_reply(played, reply)
+                source.faults.on_reply(reply, asked)
+                if len(self._attempts) < source.pace.limit:  # else the next episode to end, or the next tick, will do
+                    self._changed.set()
+            task.record_result(claim.sequence)
         except Fault as fault:
-            # One that failed before proves nothing, and a resumed task must get past it.
-            is_new = not task.queue.has_faulted(sequence)
-            if isinstance(fault, Block) and source.credentials:  # a program's own model has the last word
-                source.blocks.hold(played.key, fault, partial(task.record_fault, sequence, fault), is_new=is_new)
-                return
-            source.faults_in_a_row += is_new and fault.kind != "blocked"
-            task.record_fault(sequence, fault)
-            _halt_if_hopeless(source, fault)
+            source.faults.on_fault(task, claim.sequence, fault)
 
-    async def _play(self, source: Source, task: ActiveTask, played: Conversation, claim: Claim) -> None:
-        while request := played.request:
-            await self._budget.reserve(claim, request)
+    async def _ask(
+        self, source: Source, task: ActiveTask, played: Conversation, claim: Claim, request: Request
+    ) -> tuple[Reply, float]:
+        """Returns the reply to an episode's request, and the time at which it was asked for."""
+
+        async def discard(reply: Reply, reason: str) -> None:
+            """Records a response that was of no use, and waits for the money to send the request again."""
             try:
-                async with AsyncExitStack() as turns:
-                    for shared in (
-                        (request.origin, played.request_sha256) if request.origin and not played.replies else ()
-                    ):
-                        await turns.enter_async_context(self._after_the_first((source, shared)))
-                    source.check()
-                    asked = time.monotonic()
-                    reply = await source.model.reply(request, partial(self._discard, task, played, claim, request))
-            except (Fault, Halt):
+                task.record_discard(played, reply, reason)
+            except OSError as error:
+                raise disk_halt(error) from None
+            await self._budget.reserve(claim, request)
+
+        answered = asyncio.Event()
+        try:
+            # The first request with a shared history goes alone, since a cache has it only once it is answered.
+            for shared in (request.origin, played.request_sha256) if request.origin and not played.replies else ():
+                if (first := self._first_answered.setdefault((source, shared), answered)) is not answered:
+                    await first.wait()
+            source.check()
+            asked = time.monotonic()
+            return await source.model.reply(request, discard), asked
+        except (Fault, Halt):
+            raise
+        except (Exception, asyncio.CancelledError) as error:
+            if (own := asyncio.current_task()) and own.cancelling():  # by us, and not by the model's own doing
                 raise
-            except (Exception, asyncio.CancelledError) as error:
-                if (own := asyncio.current_task()) and own.cancelling():  # by us, and not by the model's own doing
-                    raise
-                raise Fault("internal", _trace(error, source)) from None
-            if block := second_filtering(played.last_reply, reply):
-                task.record_discard(played, reply, block.kind)
-                raise block
-            task.record_reply(played, reply)
-            source.blocks.on_reply(reply, asked)
-            source.faults_in_a_row = 0
-            if len(self._attempts) < source.pace.limit:  # else the next episode to end, or the next tick, will do
-                self._changed.set()
-
-    @asynccontextmanager
-    async def _after_the_first(self, shared: Hashable) -> AsyncIterator[None]:
-        """Sends the first request with a shared history alone, since a cache has it only once it is answered."""
-        own = asyncio.Event()
-        if (first := self._first_answered.setdefault(shared, own)) is not own:
-            await first.wait()
-        try:
-            yield
+            raise Fault("internal", _trace(error, source)) from None
         finally:
-            own.set()
-
-    async def _discard(
-        self, task: ActiveTask, played: Conversation, claim: Claim, request: Request, reply: Reply, reason: str
-    ) -> None:
-        """Records a response that was of no use, and waits for the money to send the request again."""
-        try:
-            task.record_discard(played, reply, reason)
-        except OSError as error:
-            raise disk_halt(error) from None
-        await self._budget.reserve(claim, request)
-
-
-def _halt_if_hopeless(source: Source, fault: Fault) -> None:
-    count = source.faults_in_a_row
-    never_answered = not any(task.spending.calls for task in source.tasks)
-    if never_answered and fault.kind == "rejected" and count >= _REJECTIONS_AT_THE_START:
-        raise Halt("refused", f"The provider rejected the first {count} episodes. The last: {fault}") from None
-    if count >= _FAULTS_IN_A_ROW:
-        raise Halt("outage", f"{count} episodes in a row met a fault. The last: {fault}") from None
+            answered.set()
 
 
 def _trace(error: BaseException, source: Source) -> str:
-    return source.redact("".join(traceback.format_exception(error)))
+    text = "".join(traceback.format_exception(error))
+    return source.credentials.redact(text) if source.credentials else text

@@ -4,8 +4,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from pbench.models.model import Halt
 
@@ -22,6 +22,7 @@ class Shutdown:
     def __init__(self) -> None:
         self.halt: Halt | None = None  # the first reason given
         self.signal: int | None = None
+        self.pass_on: Callable[[int], None] = lambda number: None  # is given each signal, for a container
         self._deadline = float("inf")
 
     @property
@@ -33,14 +34,21 @@ class Shutdown:
         if halt.reason == "disk":  # replies could not be kept anyway
             self._deadline = 0
 
-    def check(self) -> None:
-        if self.halt:
-            raise Halt(self.halt.reason, str(self.halt))
-
     def interrupt(self, number: int) -> None:
         self.signal = number
         self.begin(Halt("stopped", f"Interrupted by {signal.Signals(number).name}."))
         self._deadline = min(self._deadline, time.monotonic() + _GRACE)
+        self.pass_on(number)
+
+    @contextmanager
+    def on_failure(self) -> Iterator[None]:
+        """Begins the shutdown if the block halts, or cannot write."""
+        try:
+            yield
+        except Halt as halt:
+            self.begin(halt)
+        except OSError as error:
+            self.begin(disk_halt(error))
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:
@@ -48,14 +56,11 @@ class Shutdown:
         numbers = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             numbers.append(signal.SIGHUP)
-        if threading.current_thread() is not threading.main_thread():
-            numbers = []
-        before = {number: signal.signal(number, self._on_signal) for number in numbers}
-        try:
+        with ExitStack() as handlers:
+            for number in numbers if threading.current_thread() is threading.main_thread() else ():
+                before = signal.signal(number, self._on_signal)
+                handlers.callback(signal.signal, number, before)
             yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
     def _on_signal(self, number: int, _frame: object) -> None:
         if self.signal == number == signal.SIGINT:

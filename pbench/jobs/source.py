@@ -2,21 +2,21 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
 from pbench.errors import Refusal
 from pbench.files import canonical_json
 from pbench.jobs.active_task import ActiveTask
-from pbench.jobs.blocks import BlockWatch
-from pbench.jobs.shutdown import Shutdown, disk_halt
+from pbench.jobs.faults import FaultWatch
+from pbench.jobs.shutdown import Shutdown
 from pbench.jobs.task import Task
 from pbench.models.client import Connection, connect, most_connections
-from pbench.models.credentials import Credentials, find_credentials
+from pbench.models.credentials import find_credentials
 from pbench.models.model import Fault, Halt, Model, OnDiscard
 from pbench.models.pacing import Pacer
 from pbench.models.response import CustomModel
@@ -49,32 +49,34 @@ class LocalModel:
         try:
             await asyncio.sleep(0)  # a model that never waits must not starve the heartbeat
             async with asyncio.timeout(self._timeout):
-                reply = await self.model.reply(request)
+                return await self.model.reply(request)
         except TimeoutError:
             raise Fault("timeout", f"No reply came within {self._timeout:g} s.") from None
         finally:
             self.in_flight -= 1
-        if not isinstance(reply, Reply):
-            raise TypeError(f"A model must return a Reply, not {type(reply).__name__}.")
-        return reply
 
 
-@dataclass(eq=False)
 class Source:
     """One model of a launch, with the tasks that ask it. When it fails, only those tasks stop."""
 
-    tasks: Sequence[ActiveTask]
-    target: Target
-    shutdown: Shutdown
-    pace: Pacer | LocalModel
-    credentials: Credentials | None = None
-    key_group: int = 0  # sources on the same keys have the same
-    model: Connection | LocalModel = field(init=False)
-    served: dict[str, Any] | None = None
-    halt: Halt | None = None
-    open_episodes: int = 0
-    faults_in_a_row: int = 0
-    blocks: BlockWatch = field(default_factory=BlockWatch)
+    pace: Pacer | LocalModel  # which `make_sources` sets, as it does the next
+    key_group: int  # sources on the same keys have the same
+    model: Connection | LocalModel  # once it is open
+
+    def __init__(self, tasks: Sequence[ActiveTask], shutdown: Shutdown) -> None:
+        self.tasks, self._shutdown = tasks, shutdown
+        self.target = tasks[0].task.target
+        self.credentials = next(one.task for one in tasks if one.queue.left()).credentials()
+        self.faults = FaultWatch(tasks, has_provider=self.credentials is not None)
+        self.served: dict[str, Any] | None = None
+        self.halt: Halt | None = None
+        self.open_episodes = 0
+
+    @property
+    def keys(self) -> Hashable:
+        """Returns what is equal for two models whose requests count against the same limits."""
+        server, credentials = urlsplit(public_endpoint(self.target) or "").netloc, self.credentials
+        return credentials and (server or self.target.provider, credentials.keys, tuple(credentials.headers.items()))
 
     def has_room(self, load: int) -> bool:
         """Says whether an episode may start, with `load` open on its keys. A lone one tests the provider."""
@@ -106,64 +108,53 @@ class Source:
     async def read_weights(self) -> None:
         positions = {task: task.position for task in self.tasks if task.needs_reading}
         if positions and self.credentials and (served := await served_entry(self.target, self.credentials)):
-            try:
+            with self._shutdown.on_failure():
                 for task, position in positions.items():
                     task.take_reading(served, position)
-            except OSError as error:
-                self.shutdown.begin(disk_halt(error))
 
     def check(self) -> None:
         """Raises Halt if no more requests may be sent."""
-        self.shutdown.check()
-        if self.halt:
-            raise Halt(self.halt.reason, str(self.halt))
+        if halt := self._shutdown.halt or self.halt:
+            raise Halt(halt.reason, str(halt))
 
     def stop(self, halt: Halt) -> None:
         """Stops this model's tasks if its provider is the cause, and else the whole launch."""
         if halt.reason in ("parser", "weights"):  # that task has stopped itself, and the others may be sound
             return
         if halt.reason not in ("refused", "quota", "outage"):
-            self.shutdown.begin(halt)
-        elif not self.shutdown.halt:
+            self._shutdown.begin(halt)
+        elif not self._shutdown.halt:
             self.halt = self.halt or halt
 
     def warn(self, warning: str) -> None:
         self.tasks[0].alerts.add(warning)
 
-    def redact(self, text: str) -> str:
-        return self.credentials.redact(text) if self.credentials else text
-
 
 def make_sources(tasks: Sequence[ActiveTask], own_model: Model | None, shutdown: Shutdown) -> list[Source]:
     """Returns a source for each model that has episodes left. Those on the same keys share their pacing."""
-    by_model: dict[bytes, list[ActiveTask]] = {}
+    by_model, by_keys = defaultdict(list), defaultdict(list)
     for one in tasks:
         own = one.entry.folder if one.task.identity.simulated else None  # each task simulates its model itself
-        by_model.setdefault(canonical_json([one.task.target, one.task.terms.headers, own]), []).append(one)
-
-    by_keys: dict[Hashable, list[tuple[list[ActiveTask], Credentials | None]]] = {}
-    for users in (users for users in by_model.values() if any(one.queue.left() for one in users)):
-        task = next(one.task for one in users if one.queue.left())
-        if task.target.provider == CUSTOM and own_model is None:
+        by_model[canonical_json([one.task.target, one.task.terms.headers, own])].append(one)
+    for source in (Source(users, shutdown) for users in by_model.values() if any(one.queue.left() for one in users)):
+        if source.target.provider == CUSTOM and own_model is None:
             raise Refusal("This run's model was given by a program. Pass it to `pbench.api.run` again to continue.")
-        credentials = task.credentials()
-        by_keys.setdefault(_key_group(task.target, credentials), []).append((users, credentials))
+        by_keys[source.keys].append(source)
 
     most = max((most_connections() - _FILES_A_TASK * len(tasks)) // (len(by_keys) or 1), 1)
-    sources: list[Source] = []
     for number, group in enumerate(by_keys.values()):
-        workers = min(filter(None, (one.task.terms.max_workers for users, _ in group for one in users)), default=0)
+        workers = min(filter(None, (one.task.terms.max_workers for source in group for one in source.tasks)), default=0)
         pacer = Pacer(workers, most)
-        for users, credentials in group:
-            task = users[0].task
-            timeout = task.target.timeout
-            pace = pacer.sibling() if credentials else LocalModel(own_model or task.simulated_model(), workers, timeout)
-            sources.append(Source(users, task.target, shutdown, pace, credentials, number))
-            if credentials and workers > most:
-                sources[-1].warn(
-                    f"The limit on open files (ulimit -n) leaves room for only {most:,} requests in flight."
-                )
-    return sources
+        for source in group:
+            source.key_group = number
+            if not source.credentials:
+                model = own_model or source.tasks[0].task.simulated_model()
+                source.pace = LocalModel(model, workers, source.target.timeout)
+                continue
+            source.pace = pacer.sibling()
+            if workers > most:
+                source.warn(f"The limit on open files (ulimit -n) leaves room for only {most:,} requests in flight.")
+    return [source for group in by_keys.values() for source in group]
 
 
 def require_own_weights(tasks: Sequence[Task], own_model: Model | None) -> None:
@@ -185,13 +176,7 @@ def require_own_weights(tasks: Sequence[Task], own_model: Model | None) -> None:
 
 def _class_of(target: Target, model: Model | None) -> dict[str, Any] | None:
     """Returns what stands for the weights of a program's own model."""
+    if target.provider != CUSTOM or model is None:
+        return None
     kind = type(model.model if isinstance(model, CustomModel) else model)
-    return (
-        {"class": f"{kind.__module__}.{kind.__qualname__}"} if target.provider == CUSTOM and model is not None else None
-    )
-
-
-def _key_group(target: Target, credentials: Credentials | None) -> Hashable:
-    """Returns what is equal for two models whose requests count against the same limits."""
-    server = urlsplit(public_endpoint(target) or "").netloc
-    return credentials and (server or target.provider, credentials.keys, tuple(credentials.headers.items()))
+    return {"class": f"{kind.__module__}.{kind.__qualname__}"}

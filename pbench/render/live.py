@@ -8,7 +8,7 @@ from pbench.render.runs import IN_DOUBT
 from pbench.runs.listing import Group
 from pbench.runs.status import RunStatus
 from pbench.stats import Doubt, Estimate
-from pbench.store.status import Progress, Status
+from pbench.store.status import Status
 from pbench.text import counted, dollars, duration, one_line
 
 EIGHTHS = " ▁▂▃▄▅▆▇█"
@@ -105,13 +105,10 @@ def progress_warnings(status: Status) -> list[str]:
     return [f"Warning: {warning}" for warning in status.warnings] + ([IN_DOUBT] if status.doubt else [])
 
 
-def progress_bar(parts: Sequence[Progress], width: int) -> str:
-    finished, planned = sum(one.finished for one in parts), sum(one.planned for one in parts)
-    return f"{bar((finished + sum(one.unfinished for one in parts)) / (planned or 1), width)} {finished:,}/{planned:,}"
-
-
 def work_text(statuses: Sequence[Status]) -> str:
     """Returns a line on the tasks of a follow-up, and under it why any has paused or ended."""
-    spent = dollars(sum(one.cost_usd or 0 for one in statuses)) if any(one.cost_usd for one in statuses) else None
-    line = progress_bar(statuses, 20) + (f", {spent} spent" if spent else "")
+    finished, planned = sum(one.finished for one in statuses), sum(one.planned for one in statuses)
+    share = (finished + sum(one.unfinished for one in statuses)) / (planned or 1)
+    spent = sum(one.cost_usd or 0 for one in statuses)
+    line = f"{bar(share, 20)} {finished:,}/{planned:,}" + (f", {dollars(spent)} spent" if spent else "")
     return "\n".join([line, *dict.fromkeys(one.message for one in statuses if one.message)])

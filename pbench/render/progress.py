@@ -42,7 +42,7 @@ def show_progress(
     def total(statuses: Sequence[Status]) -> list[Text]:
         return [Text(_total(statuses, elsewhere), "bold")] if len(tasks) > 1 or elsewhere.cost_usd else []
 
-    live = Live(console=console, auto_refresh=False, transient=True) if console.is_interactive else None
+    live = Live(console=console, auto_refresh=False, transient=True)
     said: set[str] = set()
     next_line = time.monotonic() + 2
 
@@ -54,7 +54,7 @@ def show_progress(
                 said.add(warning)
                 heading = f"Warning, first for {name}" if len(tasks) > 1 else "Warning"
                 console.print(Text(printable(f"{heading}: {warning}"), "yellow"), soft_wrap=True)
-            if live:
+            if live.is_started:
                 live.update(panel(statuses), refresh=True)
             elif statuses and statuses[0].state == "running" and time.monotonic() >= next_line:
                 next_line = time.monotonic() + _LINE_EVERY
@@ -62,14 +62,13 @@ def show_progress(
                 lines = [*each, *(line.plain for line in total(statuses))]
                 console.print(Text(printable("\n".join(lines))), soft_wrap=True)
 
-    if live:
+    if console.is_interactive:
         live.start()
     try:
         yield watch
     finally:
         with suppress(OSError):
-            if live:
-                live.stop()
+            live.stop()
 
 
 def _panel(task: Watched, status: Status) -> RenderableType:

@@ -6,8 +6,7 @@ import pytest
 from filelock import FileLock
 
 from pbench.jobs.launch.engine import engine, engine_problem, image_id
-from pbench.jobs.launch.image import build_image, image_name
-from pbench.jobs.launch.image_inputs import OFFLINE_BASE
+from pbench.jobs.launch.image import OFFLINE_BASE, build_image, image_name
 from tests.support import need
 
 

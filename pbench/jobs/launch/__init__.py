@@ -1,1 +1,1 @@
-"""Executes a job somewhere else: detached, or in the container."""
+"""Builds the image, and executes a job in its container."""

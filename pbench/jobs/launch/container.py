@@ -2,7 +2,7 @@
 
 import ipaddress
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,8 @@ from pbench.files import MAX_TEXT_BYTES, read_bytes
 from pbench.jobs.execute import OnProgress, remove_new
 from pbench.jobs.launch.engine import AttachedContainer, EngineKind, engine, image_id, isolation_options, run_attached
 from pbench.jobs.launch.image import image_name
-from pbench.jobs.launch.messages import VERSION, Described, Ended, Progressed, Refused, Relay, Start, StopRequest
 from pbench.jobs.shutdown import Shutdown
-from pbench.jobs.spec import Ending, JobSpec
+from pbench.jobs.spec import VERSION, Described, Ending, JobSpec, Refused, Start
 from pbench.models.credentials import FILE_VARIABLES, credential_variables
 from pbench.models.model import Halt
 from pbench.models.target import Target, endpoint
@@ -50,37 +49,21 @@ def execute_in_container(job: JobSpec, on_progress: OnProgress, shutdown: Shutdo
         start = start_message(job, kind.gateway)
         with run_attached(client, image.id or image.name, ["execute", "--report"], job_options(job, kind)) as container:
             container.send(start)
-            outcome = _follow(
-                container, on_progress, shutdown, lambda: _hold_locks(job, locks) if kind.gateway else None
-            )
-    match outcome:
-        case Ended(ending):
-            return ending
-        case Refused(message):
-            for task in (task for task in job.tasks if not any(Path(task.folder).glob("journal.jsonl"))):
-                remove_new(task)  # the container emptied the folder, but cannot remove a mount
-            raise Refusal(message)
-        case _:
-            return _unreported_ending(job, container, shutdown.signal)
-
-
-def _follow(
-    container: AttachedContainer, on_progress: OnProgress, shutdown: Shutdown, on_start: Callable[[], None]
-) -> Ended | Refused | None:
-    """Passes progress out of the container and a request to stop into it. Returns its last report, if it made one."""
-    outcome, sent, started = None, None, False
-    for report in container.reports():
-        stop = StopRequest(shutdown.halt.reason, str(shutdown.halt), shutdown.signal) if shutdown.halt else None
-        if stop != sent:
-            container.send(sent := stop)
-        if isinstance(report, Progressed):
-            if not started:
-                started = True
-                on_start()
-            on_progress(report.statuses)
-        elif isinstance(report, Ended | Refused):
-            outcome = report
-    return outcome
+            shutdown.pass_on = container.send
+            if shutdown.signal:  # it came while the container was starting
+                container.send(shutdown.signal)
+            last = None
+            for report in container.reports():
+                if isinstance(report, list):
+                    if kind.gateway and last is None:
+                        _hold_locks(job, locks)
+                    on_progress(report)
+                last = report
+    if isinstance(last, Refused):
+        for task in (task for task in job.tasks if not Path(task.folder, "journal.jsonl").exists()):
+            remove_new(task)  # the container emptied the folder, but cannot remove a mount
+        raise Refusal(last.message)
+    return last if isinstance(last, Ending) else _unreported_ending(job, container, shutdown.signal)
 
 
 def _hold_locks(job: JobSpec, locks: ExitStack) -> None:
@@ -162,26 +145,21 @@ def start_message(job: JobSpec, gateway: str | None) -> Start:
     real = [task for task in job.tasks if not task.identity.simulated]
     asked = [(target_of(task.identity, task.api_base, task.terms), task.terms.headers) for task in real]
     variables = dict.fromkeys(name for target, headers in asked for name in credential_variables(target, headers))
-    files = {
-        name: content
-        for name in variables
-        if name in FILE_VARIABLES and (content := _credential_file(name)) is not None
-    }
+    contents = {name: _credential_file(name) for name in variables if name in FILE_VARIABLES}
+    files = {name: content for name, content in contents.items() if content is not None}
     environment = {name: os.environ[name] for name in variables if name in os.environ and name not in files}
-    addresses = tuple(sorted({address for target, _ in asked for address in _loopback_addresses(target)}))
-    return Start(job, environment, files, _umask(), Relay(gateway, addresses) if gateway and addresses else None)
+    addresses = {address for target, _ in asked for address in _loopback_addresses(target)}
+    umask = os.umask(0o077)  # it can be read only by setting it
+    os.umask(umask)
+    return Start(job, environment, files, umask, [(*address, gateway) for address in addresses if gateway])
 
 
 def _credential_file(variable: str) -> bytes | None:
+    """Returns the file that the variable names, or else the usual one. A variable may hold the credentials instead."""
     named = os.environ.get(variable)
-    if not named:
-        usual = Path(_USUAL_FILES[variable]).expanduser() if variable in _USUAL_FILES else None
-        return _read(usual) if usual and os.access(usual, os.R_OK) else None
-    path = expanded(named)
-    return _read(path) if os.access(path, os.F_OK) else None  # if not, it may be the credentials themselves
-
-
-def _read(path: Path) -> bytes:
+    place = named or _USUAL_FILES.get(variable)
+    if not place or not os.access(path := expanded(place), os.F_OK if named else os.R_OK):
+        return None
     try:
         return read_bytes(path, MAX_TEXT_BYTES)
     except OSError as error:
@@ -197,9 +175,3 @@ def _loopback_addresses(target: Target) -> Iterator[tuple[str, int]]:
             host = "127.0.0.1" if parts.hostname in ("localhost", "0.0.0.0") else parts.hostname or ""
             if ipaddress.ip_address(host).is_loopback:
                 yield host, parts.port or (443 if parts.scheme == "https" else 80)
-
-
-def _umask() -> int:
-    mask = os.umask(0o077)  # it can be read only by setting it
-    os.umask(mask)
-    return mask

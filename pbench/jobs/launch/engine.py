@@ -2,12 +2,12 @@
 
 import os
 import platform
-import queue
 import re
 import shutil
 import socket
 import sys
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from pbench.errors import Refusal
 from pbench.files import from_json, to_json
-from pbench.jobs.launch.messages import Report
+from pbench.jobs.spec import Report
 from pbench.text import last_lines
 
 if TYPE_CHECKING:
@@ -23,10 +23,9 @@ if TYPE_CHECKING:
 
 _CONNECT_SECONDS = 10
 _REQUEST_SECONDS = 1800  # importing a base on a slow disk is one request
-_POLL_SECONDS = 0.05
 _EXIT_SECONDS = 30
 _STDOUT = 1
-_KEPT_OUTPUT_BYTES = 8000
+_KEPT_OUTPUT = 50  # writes
 _PODMAN_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 _THIS_MACHINE = re.compile(r"(http\+)?unix:|npipe:|((tcp|https?)://)?(localhost|127(\.\d+){3}|\[::1\]|):\d+/?$")
 
@@ -80,9 +79,8 @@ def _why_unreachable(error: BaseException) -> str:
         return "This user has no permission to use Docker. Join the group `docker`, and log in again."
     if os.environ.get("DOCKER_HOST"):
         return f"Docker does not answer at DOCKER_HOST ({causes[-1]}). Start it, or correct the variable."
-    problem = (
-        f"Docker does not answer ({causes[-1]}). Start it." if shutil.which("docker") else "Docker is not installed."
-    )
+    silent = f"Docker does not answer ({causes[-1]}). Start it."
+    problem = silent if shutil.which("docker") else "Docker is not installed."
     if shutil.which("podman"):
         return (
             f"{problem} To use Podman, run `systemctl --user start podman.socket` "
@@ -147,51 +145,38 @@ class AttachedContainer:
         self.exit_code: int | None = None  # known once the container is removed, unless the engine has gone
         self._stream = stream
         self._socket: socket.socket = getattr(stream, "_sock", stream)  # the SDK wraps some kinds for reading only
-        self._reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
-        self._output = b""
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
+        self._output: deque[bytes] = deque(maxlen=_KEPT_OUTPUT)
 
     @property
     def output_tail(self) -> str:
         """Returns the last lines that the container printed, other than its reports."""
-        return last_lines(self._output.decode(errors="replace"))
+        return last_lines(b"".join(self._output).decode(errors="replace"))
 
     def send(self, message: object) -> None:
         with suppress(OSError):  # the container has ended, and its reports will show that
             self._socket.sendall(to_json(message) + b"\n")
 
-    def reports(self) -> Iterator[Report | None]:
-        """Yields each report until the container exits, and None whenever it has been silent for a moment."""
-        while self._reader.is_alive() or not self._reports.empty():
-            try:
-                yield self._reports.get(timeout=_POLL_SECONDS)
-            except queue.Empty:
-                yield None
+    def reports(self) -> Iterator[Report]:
+        """Yields each report until the container exits."""
+        from docker.utils.socket import SocketError, frames_iter
+
+        partial_line = b""
+        with suppress(OSError, SocketError):
+            for channel, data in frames_iter(self._stream, tty=False):  # type: ignore[no-untyped-call]
+                if channel != _STDOUT:
+                    self._output.append(data)
+                    continue
+                *lines, partial_line = (partial_line + data).split(b"\n")
+                for line in lines:
+                    try:
+                        yield from_json(line, Report)
+                    except ValueError:
+                        self._output.append(line + b"\n")
 
     def close_input(self) -> None:
         """Closes the container's standard input, at which a run that is still going saves and exits."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
-
-    def _read(self) -> None:
-        from docker.utils.socket import SocketError, frames_iter
-
-        partial_line = b""
-        with suppress(OSError, SocketError, ValueError):  # a stream that was closed meanwhile raises ValueError
-            for channel, data in frames_iter(self._stream, tty=False):  # type: ignore[no-untyped-call]
-                if channel != _STDOUT:
-                    self._keep(data)
-                    continue
-                *lines, partial_line = (partial_line + data).split(b"\n")
-                for line in lines:
-                    try:
-                        self._reports.put(from_json(line, Report))
-                    except ValueError:
-                        self._keep(line + b"\n")
-
-    def _keep(self, output: bytes) -> None:
-        self._output = (self._output + output)[-_KEPT_OUTPUT_BYTES:]
 
 
 @contextmanager

@@ -15,8 +15,7 @@ from docker.types import Mount
 from pbench.jobs.launch import container
 from pbench.jobs.launch.container import RUN_LABEL
 from pbench.jobs.launch.engine import EngineKind, engine
-from pbench.jobs.launch.image_inputs import OFFLINE_BASE
-from pbench.models.model import Halt
+from pbench.jobs.launch.image import OFFLINE_BASE
 from pbench.settings import RunSettings
 from pbench.store.provenance import current_provenance
 from pbench.store.status import read_status
@@ -136,12 +135,13 @@ def test_a_program_watches_and_stops_a_run_whose_lock_does_not_show_outside(imag
     def watch(statuses):
         if not shutdown.halt:
             states.add(read_status(run).state)
-        if statuses[0].calls:
-            shutdown.begin(Halt("stopped", "Enough."))
+            if statuses[0].calls:
+                shutdown.interrupt(signal.SIGINT)  # as `pbench.api` does
 
     ending = job.wait(watch)
     assert states == {"running"}
-    assert (ending.exit_code, ending.statuses[0].message, read_status(run).state) == (1, "Enough.", "stopped")
+    assert (ending.exit_code, read_status(run).state) == (130, "stopped")
+    assert ending.statuses[0].message == "Interrupted by SIGINT."
 
 
 def test_ctrl_c_saves_and_the_run_goes_on_on_either_side(docker, image):

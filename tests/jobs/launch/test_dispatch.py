@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from pbench.jobs.launch import image as image_module
-from pbench.jobs.launch import image_inputs
 from tests.support import ROOT, pbench
 from tests.support.runs import all_runs, simulate
 
@@ -32,12 +31,12 @@ def test_without_docker_a_preference_gives_way_and_says_so(no_docker):
 
 
 def without_a_base(monkeypatch):
-    monkeypatch.setattr(image_module, "OFFLINE_BASE", image_inputs.Base("never-made", "never-made", "3.11"))
+    monkeypatch.setattr(image_module, "OFFLINE_BASE", image_module.Base("never-made", "never-made", "3.11"))
 
 
 def without_packages(monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setattr(image_inputs.Wheels, "requirements", lambda wheels: [f"absent==1 --hash=sha256:{'0' * 64}"])
+    monkeypatch.setattr(image_module.Wheels, "requirements", lambda wheels: [f"absent==1 --hash=sha256:{'0' * 64}"])
 
 
 def without_room(monkeypatch):
@@ -45,11 +44,11 @@ def without_room(monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     without_packages(monkeypatch)
-    monkeypatch.setattr(image_inputs.Wheels, "download", download)
+    monkeypatch.setattr(image_module.Wheels, "download", download)
 
 
 def with_a_failing_step(monkeypatch):
-    Path("Dockerfile").write_text("ARG BASE\nFROM ${BASE}\nRUN echo $((6 * 7)) errors && false")
+    Path("Dockerfile").write_text("ARG BASE=python:3.12-unused\nFROM ${BASE}\nRUN echo $((6 * 7)) errors && false")
     monkeypatch.setattr(image_module, "DOCKERFILE", Path("Dockerfile"))
 
 

@@ -22,8 +22,16 @@ from uv import find_uv_bin
 from pbench.jobs.launch import image as image_module
 from pbench.jobs.launch.container import provenance_in
 from pbench.jobs.launch.engine import architecture, engine
-from pbench.jobs.launch.image import app_files, image_name
-from pbench.jobs.launch.image_inputs import DOCKERFILE, OFFLINE_BASE, REQUIREMENTS, Wheels, debian_mirror, pinned_base
+from pbench.jobs.launch.image import (
+    DOCKERFILE,
+    OFFLINE_BASE,
+    REQUIREMENTS,
+    Wheels,
+    app_files,
+    debian_mirror,
+    image_name,
+    pinned_base,
+)
 from pbench.store.provenance import current_provenance
 from pbench.store.records import Image
 from tests.support import ROOT, pbench

@@ -7,7 +7,7 @@ import pytest
 from pbench.errors import Refusal
 from pbench.files import from_json
 from pbench.jobs.launch.container import start_message
-from pbench.jobs.launch.messages import Report
+from pbench.jobs.spec import Report
 from pbench.settings import RunSettings
 from pbench.tasks.run import plan_run
 
@@ -32,7 +32,7 @@ def test_only_the_providers_own_credentials_go_along(monkeypatch):
     for name, value in (ours | {"OPENAI_API_KEY": "o", "AWS_SECRET_ACCESS_KEY": "s"}).items():
         monkeypatch.setenv(name, value)
     start = start_of("gemini-2.5-flash")
-    assert (start.environment, start.files, start.relay) == (ours, {}, None)
+    assert (start.environment, start.files, start.relays) == (ours, {}, [])
     assert start_of("simulated").environment == {}
 
 
@@ -68,7 +68,8 @@ def test_a_file_that_cannot_be_read_is_refused(monkeypatch):
 )
 def test_loopback_addresses_are_relayed_from_a_virtual_machine(monkeypatch, address, relayed):
     monkeypatch.setenv("https_proxy", "localhost:3128")
-    assert set(start_of("m", "the-host", api_base=address).relay.addresses) == relayed | {("127.0.0.1", 3128)}
+    expected = {(*one, "the-host") for one in relayed | {("127.0.0.1", 3128)}}
+    assert set(start_of("m", "the-host", api_base=address).relays) == expected
 
 
 def test_an_image_of_the_first_release_can_still_say_what_it_holds():
