@@ -15,7 +15,7 @@ from msgspec import structs
 
 from pbench.config import shown
 from pbench.errors import Refusal
-from pbench.files import read_if_sound, to_json
+from pbench.files import from_json, to_json
 from pbench.jobs.budget import Limit
 from pbench.jobs.execute import OnProgress, execute
 from pbench.jobs.launch.container import execute_in_container
@@ -120,7 +120,7 @@ def await_stop(folders: Sequence[TaskFolder]) -> None:
 
 def last_command(folder: TaskFolder) -> tuple[str, ...]:
     """Returns the `command` of the job that last launched the task."""
-    return read_if_sound(folder.command_file, tuple[str, ...]) or ()
+    return from_json(folder.command_file.read_bytes(), tuple[str, ...]) if folder.command_file.exists() else ()
 
 
 def how_to_resume(command: Sequence[str]) -> str:
