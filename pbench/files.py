@@ -132,6 +132,13 @@ def from_versioned_json(data: bytes, kind: type[_Record], newest: int, what: str
     return from_json(data, kind)
 
 
+def read_if_sound(path: Path, kind: type[_Record]) -> _Record | None:
+    """Returns the record in a file that can be made again, or None if that is missing or damaged."""
+    with suppress(OSError, ValueError):
+        return from_json(path.read_bytes(), kind)
+    return None
+
+
 def canonical_json(record: object) -> bytes:
     """Returns compact UTF-8 with the keys of dictionaries sorted, which is what hashes are taken of."""
     try:

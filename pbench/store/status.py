@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, field, structs
 
-from pbench.files import from_json, to_json, write_record, writing
+from pbench.files import from_json, read_if_sound, to_json, write_record, writing
 from pbench.protocol.types import EpisodeKey, Usage
 from pbench.stats import Bounds, Doubt, Estimate
 from pbench.store.folder import RunFolder, TaskFolder, is_locked
@@ -122,9 +122,7 @@ def read_status(folder: RunFolder) -> Status:
 def saved_status(folder: TaskFolder) -> Status:
     """Returns what the last launch saved. The lock decides whether it is alive, because a killed one cannot say."""
     locked = is_locked(folder)
-    try:
-        status = from_json(folder.status_file.read_bytes(), Status)
-    except (OSError, ValueError):
+    if (status := read_if_sound(folder.status_file, Status)) is None:
         launched = folder.journal_file.exists() and folder.journal_file.stat().st_size > 0
         planned = len(folder.run.info.sequences(folder.run.info.terms)) if (folder.path / "run.json").exists() else 0
         status = Status(state="dead" if launched else "prepared", planned=planned)
