@@ -1,6 +1,6 @@
 """Declares what a run stores: `run.json`, the journal's events, and the rows of results and failures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -90,8 +90,12 @@ class Identity(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return Conditions(wording=wording, **shared)
 
     def takes(self, scenario: Scenario) -> bool:
-        """Says whether the run's filters let the scenario through."""
-        return is_chosen(scenario, self.domains, self.scenarios, self.split)
+        """Says whether the run's filters let the scenario through. One that is empty lets all through."""
+        return (
+            (not self.domains or scenario.domain in self.domains)
+            and (not self.scenarios or scenario.name in self.scenarios)
+            and (not self.split or scenario.split == self.split)
+        )
 
     def parameters(self) -> dict[str, Any]:
         """Returns all that the settings add to each request."""
@@ -106,15 +110,6 @@ class Identity(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def departures(self) -> dict[str, Any]:
         """Returns the fields whose values are not the published ones."""
         return {name: getattr(self, name) for name, value in PUBLISHED.items() if getattr(self, name) != value}
-
-
-def is_chosen(scenario: Scenario, domains: Sequence[str], names: Sequence[str], split: Split | None) -> bool:
-    """Says whether these filters let the scenario through. One that is empty lets all through."""
-    return (
-        (not domains or scenario.domain in domains)
-        and (not names or scenario.name in names)
-        and (not split or scenario.split == split)
-    )
 
 
 _DEFAULTS = {field.name: field.default for field in structs.fields(Identity) if field.default is not NODEFAULT}
