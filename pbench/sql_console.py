@@ -72,7 +72,7 @@ class SqlConsole:
     def would_replace(self, name: str) -> bool:
         return os.path.lexists(expanded(name))
 
-    def save(self, result: FirstRows, name: str, cancelled: Event, on_rows: Callable[[int], None]) -> int:
+    def save(self, result: FirstRows, name: str, on_rows: Callable[[int], object], cancelled: Event) -> int:
         """Writes all rows as CSV, and returns their count. A result that is not whole is queried again."""
         header, count = as_text(Table(result.columns, []), "csv"), 0
         try:

@@ -104,8 +104,10 @@ async def test_a_run_is_judged_from_the_list():
         await see(pilot, "finished")
         await pilot.press("J")
         await see(pilot, "Choose one judge")
-        await pilot.press(*"simulated")
-        await see(pilot, "Cost nothing", "6 to judge")
+        await pilot.press("enter")
+        await see(pilot, "✗ No model is chosen")
+        await pilot.press("up", *"simulated")
+        assert "No model is chosen" not in await see(pilot, "Cost nothing", "6 to judge")
         await pilot.press("ctrl+s")
         await until(pilot, lambda: pilot.app.screen.result and not pilot.app.screen.draft.plan.left)
     assert pbench("sql", "SELECT count(*) FROM labels", "--format", "csv").stdout.split()[-1] == "6"

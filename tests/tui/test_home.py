@@ -1,7 +1,9 @@
 """Home, and the runs that `pbench tui RUN…` opens."""
 
+import gc
 import shutil
 import time
+import weakref
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,7 @@ from pbench.runs.workspace import Workspace
 from pbench.store.folder import RunFolder
 from pbench.store.status import read_status, write_status
 from pbench_tui.app import open_named
-from pbench_tui.widgets.charts import state_text
+from pbench_tui.screens.grid import GridScreen
 from pbench_tui.widgets.text import fitted_names
 from tests.support import pbench
 from tests.support.runs import lines, statuses
@@ -177,9 +179,26 @@ async def test_a_crash_shows_no_variable_since_one_may_hold_a_key(monkeypatch, c
     assert "sk-secret" not in printed
 
 
-async def test_a_state_counts_as_changed_when_the_theme_changes_its_colour():
+async def test_a_state_takes_the_colour_of_a_new_theme(runs):
+    def is_in_the_themes_colour():
+        segments = (segment for strip in pilot.app.screen._compositor.render_strips() for segment in strip)
+        colour = pilot.app.theme_variables["text-success"].lower()
+        return any("✓ finished" in one.text and one.style.color.triplet.hex == colour for one in segments)
+
     async with tui() as pilot:
-        in_the_dark = state_text(pilot.app, "finished")
+        await until(pilot, is_in_the_themes_colour)
         pilot.app.theme = "textual-light"
-        await pilot.pause()
-        assert state_text(pilot.app, "finished") != in_the_dark
+        await until(pilot, is_in_the_themes_colour)
+
+
+async def test_a_screen_that_was_left_is_not_kept_with_its_run(runs):
+    async with tui() as pilot:
+        await see(pilot, "2 runs")
+        await pilot.press("enter")
+        await see(pilot, "48 episodes")
+        grid = weakref.ref(pilot.app.screen)
+        await pilot.press("escape", "s")
+        await see(pilot, "PropensityScore")
+        await pilot.pause(GridScreen.POLL_EVERY)  # asyncio holds its last timer until that is due
+        gc.collect()
+        assert grid() is None

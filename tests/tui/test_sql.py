@@ -46,11 +46,15 @@ async def test_browse_query_and_open_an_episode(runs):
         await see(pilot, "1 row in")
         await pilot.press("enter")
         await see(pilot, "benign", f"{row['scenario']}, {row['category']}", "Level 0")
+        await pilot.press("escape")
+        await run(pilot, "SELECT run_id, 99 AS sequence FROM runs", "2 rows in")
+        await pilot.press("enter")
+        await see(pilot, "has no episode 99")
         await pilot.press("escape", "f2", "down", "enter")
         await see(pilot, "12 rows in", "propensity")
     async with tui() as pilot:  # the history outlasts the TUI
         pane = await open_pane(pilot)
-        await pilot.press("f3", "down", "down", "enter")
+        await pilot.press("f3", "down", "down", "down", "enter")
         await until(pilot, lambda: pane.editor.text == "SELECT nothing FROM runs")
 
 

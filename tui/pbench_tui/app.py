@@ -1,4 +1,4 @@
-"""The application: its first screen, its keys and its command palette."""
+"""The application, which opens screens, runs tasks and tells the user. It knows the screens only by their routes."""
 
 import asyncio
 import atexit
@@ -8,26 +8,35 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from asyncio import to_thread
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
-from textual.app import SystemCommand
+from rich.text import Text
+from textual.app import App, SystemCommand
+from textual.await_complete import AwaitComplete
 from textual.binding import Binding
+from textual.notifications import SeverityLevel
 from textual.screen import ModalScreen, Screen
+from textual.worker import WorkerFailed
 
+from pbench.errors import Refusal
 from pbench.runs.listing import Group, Listing
+from pbench.text import printable
 from pbench_tui import routes
-from pbench_tui.base_app import BaseApp, screen_class
-from pbench_tui.dialogs import Help, actions_of
-from pbench_tui.page import WIDE
+from pbench_tui.dialogs import Message, actions_of, help_on
 from pbench_tui.routes import Route
-from pbench_tui.screens.home import HomeScreen
+from pbench_tui.widgets.text import Notice
+
+WIDE = 130  # columns
+
+_T = TypeVar("_T")
 
 
-class PbenchApp(BaseApp):
+class PbenchApp(App[None]):
     TITLE = "pbench"
     CSS_PATH = sorted(Path(__file__).with_name("styles").glob("*.tcss"))
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (WIDE, "-wide")]
@@ -39,8 +48,13 @@ class PbenchApp(BaseApp):
 
     def __init__(self, listing: Listing, first: Route | None = None) -> None:
         """Makes an application that opens on Home, or on the screen `first` above it."""
-        super().__init__(listing)
-        self._first = first
+        super().__init__()
+        self.listing, self._first = listing, first
+        self._home = routes.Home.screen_class()
+        self.activity = ""  # what a task is doing, for the line above the keys
+        self.sql = ""  # what the SQL pane's editor holds, kept while the user is elsewhere
+        self.tag = "interesting"  # the one that a single key gives
+        self.animation_level = "none"  # each frame would cross the network
 
     def run_alone(self) -> NoReturn:
         """Runs in a process that does nothing else, tunes it to answer a key at once, and ends it."""
@@ -54,16 +68,83 @@ class PbenchApp(BaseApp):
         atexit._run_exitfuncs()
         os._exit(self.return_code or 0)  # or leaving would wait for each thread that still reads
 
+    def free_closed_screens(self) -> None:
+        """Frees them and their runs, which are cycles. It is for a moment at which the user waits anyway."""
+        if not self.is_headless:  # where nothing is frozen, it would take long
+            gc.collect()
+
     def on_mount(self) -> None:
         if self._first:
             self.open(self._first)
 
     async def on_ready(self) -> None:
         """Imports the screens that usually come next, while the user looks at the first."""
-        self.run_worker(to_thread(lambda: [screen_class(one) for one in (routes.Grid, routes.Episode)]))
+        self.run_worker(to_thread(lambda: [one.screen_class() for one in (routes.Grid, routes.Episode)]))
 
     def get_default_screen(self) -> Screen[None]:
-        return HomeScreen()
+        return self._home(routes.Home())
+
+    def open(self, route: Route, on_return: Callable[[Any], Any] | None = None) -> None:
+        """Shows the route's screen above this one. `on_return` is given what that screen is dismissed with."""
+
+        async def import_and_open() -> None:
+            if screen_class := await self.attempt("Loading…", route.screen_class, "It cannot be opened"):
+                self.push_screen(screen_class(route), on_return)
+
+        self.clear_notifications()  # they are about the screen that is left, and would cover the next
+        if route.SLOW_TO_IMPORT:
+            self.start_task(import_and_open(), route.SCREEN)
+        else:
+            self.push_screen(route.screen_class()(route), on_return)
+
+    def replace(self, route: Route) -> None:
+        """Shows the route's screen in place of this one."""
+        self.clear_notifications()
+        self.switch_screen(route.screen_class()(route))
+
+    def pop_screen(self) -> AwaitComplete:
+        if not isinstance(self.screen, ModalScreen):
+            self.clear_notifications()
+        return super().pop_screen()
+
+    def start_task(self, work: Coroutine[Any, Any, None], name: str) -> None:
+        """Starts work that goes on wherever the user goes, unless a task of that name is under way."""
+        if self._is_under_way(name):
+            work.close()
+            self.tell("That is already under way.")
+        else:
+            self.run_worker(work, group=name)
+
+    async def attempt(self, activity: str, work: Callable[[], _T], failure: str) -> _T | None:
+        """Returns what the work gives in a thread, or None once it has shown its refusal under the title `failure`."""
+        self.show_activity(activity)
+        try:
+            return await to_thread(work)
+        except (Refusal, OSError) as error:
+            self.push_screen(Message(failure, str(error)))
+            return None
+        finally:
+            self.show_activity("")
+
+    def waits_for_saving(self) -> bool:
+        """Tells whether a file is still being saved, and if so, tells the user too."""
+        if is_saving := self._is_under_way("save"):
+            self.tell("A file is still being saved. Wait for it, or cancel it with Escape.")
+        return is_saving
+
+    def show_activity(self, activity: str) -> None:
+        """Tells the open screens. If they watched a reactive, Textual would keep the closed ones, and their runs."""
+        self.activity = activity
+        for screen in self.screen_stack:
+            for line in screen.query("#activity").results(Notice):
+                line.show(activity)
+
+    def tell(self, message: str, severity: SeverityLevel = "information") -> None:
+        self.notify(printable(message), severity=severity, markup=False, timeout=12 if severity == "error" else 5)
+
+    def get_key_display(self, binding: Binding) -> str:
+        """Returns the first of a binding's keys. Textual would take the whole list for one key."""
+        return super().get_key_display(binding.with_key(binding.key.partition(",")[0], binding.key_display))
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for binding in actions_of(screen):
@@ -86,7 +167,16 @@ class PbenchApp(BaseApp):
 
     def action_help(self) -> None:
         if not isinstance(self.screen, ModalScreen):
-            self.push_screen(Help(self.screen))
+            self.push_screen(help_on(self.screen))
+
+    def _is_under_way(self, group: str) -> bool:
+        return any(worker.group == group and not worker.is_finished for worker in self.workers)
+
+    def _fatal_error(self) -> None:
+        """Leaves with a plain traceback. Textual's own prints every local variable, and one may hold a key."""
+        error = self._exception.error if isinstance(self._exception, WorkerFailed) else self._exception
+        lines = [*traceback.format_exception(error), "The TUI has a fault. Runs go on, and `pbench tui` shows them."]
+        self.panic(Text(printable("".join(lines))))
 
 
 def _hang_up_with_terminal() -> None:

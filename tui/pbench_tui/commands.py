@@ -9,29 +9,21 @@ from textual.app import SuspendNotSupported
 from pbench.runs.listing import Group
 from pbench.runs.run import Run
 from pbench_tui import routes
-from pbench_tui.base_app import BaseApp
+from pbench_tui.app import PbenchApp
 from pbench_tui.dialogs import Ask, Confirm, Message
-from pbench_tui.page import run_title
+from pbench_tui.widgets.text import facts_table, run_title
 
 if TYPE_CHECKING:
     from pbench.tasks.draft import Draft, Drafter
 
 
-def _drafter(app: BaseApp) -> "Drafter":
+def _drafter(app: PbenchApp) -> "Drafter":
     from pbench.tasks.draft import Drafter  # the first screen does not need it
 
     return Drafter(app.listing.workspace)
 
 
-async def agrees(app: BaseApp, draft: "Draft", verb: str, what: str) -> bool:
-    """Asks before anything that costs money, or that sends a key where the user did not say."""
-    if not (draft.plan and (draft.plan.paid or draft.plan.concerns)):
-        return True
-    details = "\n".join([*draft.plan.concerns, *(f"{heading}: {text}" for heading, text in draft.facts)])
-    return bool(await app.push_screen_wait(Confirm(f"{verb} this {what}, and spend money?", details, verb)))
-
-
-async def start(app: BaseApp, draft: "Draft", what: str) -> bool:
+async def start(app: PbenchApp, draft: "Draft", what: str) -> bool:
     """Starts a draft in the background, or shows why it could not."""
 
     def show_step(step: str) -> None:
@@ -41,12 +33,23 @@ async def start(app: BaseApp, draft: "Draft", what: str) -> bool:
     return draft.job is not None
 
 
-async def start_runs(app: BaseApp, draft: "Draft", what: str) -> routes.Route | None:
+async def carry_out(app: PbenchApp, draft: "Draft", verb: str, what: str, advice: str = "") -> bool:
+    """Starts what is left of a draft. It asks first if that costs money, or sends a key where the user did not say."""
+    assert draft.plan is not None
+    if not draft.plan.left:
+        app.tell(f"Nothing is left to do in this {what}, so nothing was spent. {advice}")
+        return False
+    if draft.plan.paid or draft.plan.concerns:
+        details = "\n".join([*draft.plan.concerns, *(f"{heading}: {text}" for heading, text in draft.facts)])
+        if not await app.push_screen_wait(Confirm(f"{verb} this {what}, and spend money?", details, verb)):
+            return False
+    return await start(app, draft, what)
+
+
+async def start_runs(app: PbenchApp, draft: "Draft", what: str) -> routes.Route | None:
     """Starts a run or a study, and returns the screen that follows it if the user is still there to watch."""
     screen = app.screen
-    if draft.plan and not draft.plan.left:
-        app.tell(f"Nothing was left to do: this {what} has already finished. --no-contd starts a new one.")
-    elif await start(app, draft, what):
+    if await carry_out(app, draft, "Start", what, "--no-contd starts a new one."):
         app.listing.list_all()
         group = await to_thread(draft.started)
         if app.screen is screen:
@@ -55,13 +58,13 @@ async def start_runs(app: BaseApp, draft: "Draft", what: str) -> routes.Route | 
     return None
 
 
-async def demo(app: BaseApp) -> None:
+async def demo(app: PbenchApp) -> None:
     draft = await app.attempt("", lambda: _drafter(app).demo(), "The demo did not start")
     if draft and (route := await start_runs(app, draft, "run")):
         app.open(route)
 
 
-async def resume(app: BaseApp, group: Group) -> None:
+async def resume(app: PbenchApp, group: Group) -> None:
     """Resumes a study, a run's study, or a run that is in none."""
     group, answer = await to_thread(app.listing.with_its_study, group), None
     what = "study" if group.study else "run"
@@ -74,13 +77,11 @@ async def resume(app: BaseApp, group: Group) -> None:
         lambda: _drafter(app).resumed(group, answer and answer.removeprefix("$")),
         f"The {what} cannot be resumed",
     )
-    if draft and draft.plan and not draft.plan.left:
-        app.tell(f"Nothing is left to do in this {what}.")
-    elif draft and await agrees(app, draft, "Resume", what) and await start(app, draft, what):
+    if draft and await carry_out(app, draft, "Resume", what):
         app.tell(f"Resumed {group.name}.")
 
 
-async def stop(app: BaseApp, group: Group) -> None:
+async def stop(app: PbenchApp, group: Group) -> None:
     study = (await to_thread(app.listing.with_its_study, group)).study
     others = f"The other runs of {study.name} stop with it." if study else "Runs that were started with it stop too."
     what, about = ("study", group.name) if group.study else ("run", f"{run_title(group.runs[0])}\n{others}")
@@ -91,7 +92,7 @@ async def stop(app: BaseApp, group: Group) -> None:
             app.tell("Stopping, once the replies in flight are in." if any(stopping) else f"The {what} is not running.")
 
 
-async def verify(app: BaseApp, run: Run) -> None:
+async def verify(app: PbenchApp, run: Run) -> None:
     def facts() -> tuple[bool, list[tuple[str, str]]]:
         from pbench.audit.verify import CANNOT_PROVE, verification_facts, verify_runs
 
@@ -99,10 +100,10 @@ async def verify(app: BaseApp, run: Run) -> None:
         return found.verified, [*verification_facts(found), ("", CANNOT_PROVE)]
 
     if found := await app.attempt(f"Verifying {run.run_id}…", facts, "The run cannot be verified"):
-        app.push_screen(Message("The run verifies" if found[0] else "The run does NOT verify", found[1]))
+        app.push_screen(Message("The run verifies" if found[0] else "The run does NOT verify", facts_table(found[1])))
 
 
-async def shell(app: BaseApp) -> None:
+async def shell(app: PbenchApp) -> None:
     def prepare() -> Callable[[], int]:
         from pbench.sql_console import SqlConsole
 

@@ -3,38 +3,41 @@
 import glob
 import os
 from asyncio import to_thread
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
-from rich.table import Column, Table
+from rich.console import Group, RenderableType
 from rich.text import Text
-from textual import on
-from textual.app import ComposeResult
+from textual import actions
+from textual.app import App, ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
 from textual.screen import ModalScreen, Screen
 from textual.suggester import Suggester
+from textual.widget import Widget
 from textual.widgets import Button, Input, OptionList, Static
 
 from pbench.text import one_line, printable
-from pbench_tui.widgets.text import bindings_of
+from pbench_tui.widgets.text import Line, bindings_of, facts_table, plain, text_input
+
+_Answer = TypeVar("_Answer")
 
 
-def actions_of(screen: Screen[Any]) -> list[Binding]:
-    """Returns the screen's keys that apply now. A tooltip is what tells ours from Textual's."""
-    ours = [one for one in bindings_of(screen) if one.tooltip]
-    return [one for one in ours if screen.check_action(one.action.partition("(")[0], ())]
+class Dialog(ModalScreen[_Answer]):
+    """Shows its parts in a box, under a title. Escape leaves it with no answer."""
+
+    BINDINGS = [Binding("escape", "dismiss")]
+
+    def __init__(self, title: str, *parts: Widget) -> None:
+        super().__init__()
+        self._box = Vertical(Line(title, classes="title"), *parts, classes="dialog")
+
+    def compose(self) -> ComposeResult:
+        yield self._box
 
 
-def _facts_table(facts: Iterable[tuple[str, str]]) -> Table:
-    table = Table.grid(Column(overflow="fold", max_width=24), Column(overflow="fold"), padding=(0, 2))
-    for heading, text in facts:
-        table.add_row(Text(printable(heading), "bold"), Text(printable(text)))
-    return table
-
-
-class Confirm(ModalScreen[bool]):
+class Confirm(Dialog[bool]):
     AUTO_FOCUS = "#no"  # so that a stray Enter spends and stops nothing
     BINDINGS = [
         Binding("y", "dismiss(True)"),
@@ -45,73 +48,43 @@ class Confirm(ModalScreen[bool]):
     ]
 
     def __init__(self, question: str, details: str, yes: str) -> None:
-        super().__init__()
-        self._question, self._details, self._yes = question, details, yes
-
-    def compose(self) -> ComposeResult:
-        with Vertical(classes="dialog"):
-            yield Static(Text(printable(self._question)), classes="title")
-            with VerticalScroll(can_focus=False):
-                yield Static(Text(printable(self._details)))
-            with Horizontal(classes="buttons"):
-                yield Button(f"{self._yes} (y)", "warning", id="yes", compact=True)
-                yield Button("Cancel (n)", id="no", compact=True)
+        buttons = Button(f"{yes} (y)", "warning", id="yes", compact=True), Button("Cancel (n)", id="no", compact=True)
+        super().__init__(question, VerticalScroll(Line(details), can_focus=False), Horizontal(*buttons, id="buttons"))
 
     def action_scroll_details(self, lines: int) -> None:
         self.query_one(VerticalScroll).scroll_relative(y=lines, animate=False)
 
-    @on(Button.Pressed)
-    def answer(self, event: Button.Pressed) -> None:
+    def on_button_pressed(self, event: Button.Pressed) -> None:
         self.dismiss(event.button.id == "yes")
 
 
-class Message(ModalScreen[None]):
-    BINDINGS = [Binding("escape,enter,question_mark,q", "dismiss")]
+class Message(Dialog[None]):
+    BINDINGS = [Binding("enter,question_mark,q", "dismiss")]
 
-    def __init__(self, title: str, body: str | Table | list[tuple[str, str]]) -> None:
-        """Makes a dialog whose body is a text, a table, or headings with their texts."""
-        super().__init__()
-        self._title = title
-        body = _facts_table(body) if isinstance(body, list) else body
-        self.body = Text(printable(body).strip()) if isinstance(body, str) else body
-
-    def compose(self) -> ComposeResult:
-        with Vertical(classes="dialog"):
-            yield Static(Text(printable(self._title)), classes="title")
-            with VerticalScroll():
-                yield Static(self.body)
-            with Horizontal(classes="buttons"):
-                yield Button("Close (esc)", compact=True)
+    def __init__(self, title: str, body: RenderableType) -> None:
+        view = VerticalScroll(Static(plain(body.strip()) if isinstance(body, str) else body))
+        super().__init__(title, view, Horizontal(Button("Close (esc)", compact=True), id="buttons"))
 
     def on_button_pressed(self) -> None:
         self.dismiss()
 
 
-class Help(Message):
-    def __init__(self, screen: Screen[Any]) -> None:
-        keys = Table.grid(padding=(0, 2))
-        everywhere = [one for one in screen.app.BINDINGS if isinstance(one, Binding)]
-        for binding in [*actions_of(screen), *(one for one in everywhere if screen.app.check_action(one.action, ()))]:
-            keys.add_row(Text(screen.app.get_key_display(binding), "bold"), binding.tooltip)
-        keys.add_row(Text("^p", "bold"), "The command palette, with all of these and the themes")
-        page = Table.grid(padding=(1, 0))
-        page.add_row(Text(screen.HELP or ""))
-        page.add_row(keys)
-        super().__init__(f"Help: {screen.TITLE}", page)
+def actions_of(node: Screen[Any] | App[Any]) -> list[Binding]:
+    """Returns the keys that apply now. Ours have a tooltip and no priority, unlike Textual's."""
+    ours = [one for one in bindings_of(node) if one.tooltip and not one.priority]
+    return [one for one in ours if node.check_action(*actions.parse(one.action)[1:])]
 
 
-class Choose(ModalScreen[int | None]):
-    BINDINGS = [Binding("escape", "dismiss")]
+def help_on(screen: Screen[Any]) -> Message:
+    keys = [(screen.app.get_key_display(one), one.tooltip) for one in (*actions_of(screen), *actions_of(screen.app))]
+    keys.append(("^p", "The command palette, with all of these and the themes"))
+    return Message(f"Help: {screen.TITLE}", Group(Text(screen.HELP or ""), "", facts_table(keys)))
 
+
+class Choose(Dialog[int | None]):
     def __init__(self, question: str, choices: Sequence[str]) -> None:
-        super().__init__()
-        self._question, self._choices = question, choices
-
-    def compose(self) -> ComposeResult:
-        with Vertical(classes="dialog"):
-            yield Static(Text(self._question), classes="title")
-            yield OptionList(*(Content(one_line(choice[:400])) for choice in self._choices), compact=True)
-            yield Static("Enter chooses, and Escape goes back.", classes="hint")
+        options = OptionList(*(Content(one_line(choice[:400])) for choice in choices), compact=True)
+        super().__init__(question, options, Line("Enter chooses, and Escape goes back.", classes="hint"))
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(event.option_index)
@@ -119,35 +92,19 @@ class Choose(ModalScreen[int | None]):
 
 class _PathSuggester(Suggester):
     async def get_suggestion(self, value: str) -> str | None:
-        return await to_thread(lambda: _completed(value))
+        typed = os.path.expanduser(value)  # noqa: ASYNC240, PTH111 (a Path would drop a closing slash)
+        found = await to_thread(min, glob.iglob(f"{glob.escape(typed)}*"), default="")  # noqa: PTH207
+        return value + printable(found[len(typed) :]) if found else None
 
 
-def _completed(start: str) -> str | None:
-    typed = os.path.expanduser(start)  # noqa: PTH111 (a Path would drop a closing slash)
-    found = min(glob.iglob(f"{glob.escape(typed)}*"), default=None)  # noqa: PTH207
-    return found and start + printable(found[len(typed) :])
-
-
-class Ask(ModalScreen[str | None]):
+class Ask(Dialog[str | None]):
     """Asks for one line of text. For a path, it offers the names that exist."""
 
-    BINDINGS = [Binding("escape", "dismiss")]
-
     def __init__(self, question: str, value: str = "", details: str = "", *, is_path: bool = False) -> None:
-        super().__init__()
-        self._question, self._details = question, details
         suggester = _PathSuggester(use_cache=False, case_sensitive=True) if is_path else None
-        self._input = Input(value, suggester=suggester, compact=True)
-        self._input.cursor_blink = False
+        above = [Line(f"{details}\n")] if details else []
+        hint = f"{'→ completes a name, ' if is_path else ''}Enter confirms, and Escape goes back."
+        super().__init__(question, *above, text_input(value, suggester=suggester), Line(hint, classes="hint"))
 
-    def compose(self) -> ComposeResult:
-        with Vertical(classes="dialog"):
-            yield Static(Text(self._question), classes="title")
-            if self._details:
-                yield Static(Text(printable(self._details) + "\n"))
-            yield self._input
-            completes = "→ completes a name, " * bool(self._input.suggester)
-            yield Static(f"{completes}Enter confirms, and Escape goes back.", classes="hint")
-
-    def on_input_submitted(self) -> None:
-        self.dismiss(self._input.value.strip() or None)
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.dismiss(event.value.strip() or None)

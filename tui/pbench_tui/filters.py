@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rich.cells import set_cell_size
+from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Grid, Vertical
 from textual.content import Content
 from textual.screen import ModalScreen
-from textual.widgets import OptionList, Static
+from textual.widgets import OptionList
 
 from pbench.runs.episodes import EpisodeSummary
 from pbench.scoring.figures import ANY_MARK, Selection, outcomes_of
 from pbench.text import one_line
 from pbench_tui.tagging import LabelChoice, RunLabels
-from pbench_tui.widgets.text import fitted, short_name
+from pbench_tui.widgets.text import Line, fitted, short_name
 
 # For each field of a selection, the values of it that let an episode through.
 _VALUES: dict[str, Callable[[EpisodeSummary], Iterable[Any]]] = {
@@ -62,7 +63,8 @@ class Filters:
         words = [_title(name, value, labels) for name in _TITLES if (value := self.value(name)) is not None]
         words += [self.selection.scenario[-1]] if self.selection.scenario else []
         words += [] if self.selection.by_level is None else [f"by level {self.selection.by_level}"]
-        return one_line(", ".join(words + ["with a hit"] * (self.hits is not None)))
+        words += [] if self.hits is None else ["with a hit"]
+        return one_line(", ".join(words))
 
     def counts(self, name: str, episodes: Sequence[EpisodeSummary], labels: RunLabels) -> dict[Any, int]:
         """Returns how many episodes each value of one filter would leave, given the others. None is for all."""
@@ -99,7 +101,7 @@ class FilterDialog(ModalScreen[Filters | None]):
         super().__init__()
         self._filters, self._labels = filters, labels
         self._counts = {name: filters.counts(name, episodes, labels) for name in _TITLES}
-        self._about = Static(classes="about")
+        self._about = Line(classes="about")
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):
@@ -110,20 +112,19 @@ class FilterDialog(ModalScreen[Filters | None]):
                     values.highlighted = list(counts).index(self._filters.value(name))
                     yield values
             yield self._about
-            yield Static("Arrows move, Enter chooses, a shows all, and Escape goes back.", classes="keys")
+            yield Line("Arrows move, Enter chooses, a shows all, and Escape goes back.", classes="keys")
 
-    def on_option_list_option_highlighted(self) -> None:
-        self.on_descendant_focus()
-
-    def on_descendant_focus(self) -> None:
+    @on(OptionList.OptionHighlighted)
+    @on(events.DescendantFocus)
+    def _describe(self) -> None:
         if isinstance(values := self.focused, OptionList):
-            self._about.update(Content(one_line(_title(*self._choice(values), self._labels))))
+            self._about.show(one_line(_title(*self._choice(values), self._labels)))
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(self._filters.with_value(*self._choice(event.option_list)))
 
     def action_clear(self) -> None:
-        self.dismiss(Filters(Selection(), hits=self._filters.hits))
+        self.dismiss(Filters(Selection()))
 
     def _choice(self, values: OptionList) -> tuple[str, Any]:
         return str(values.id), list(self._counts[str(values.id)])[values.highlighted or 0]
@@ -131,7 +132,6 @@ class FilterDialog(ModalScreen[Filters | None]):
     def _option(self, name: str, value: Any, count: int) -> Content:
         number = f"{count:,}"
         width = min(self.app.size.width, 120) // 3 - 6 - len(number)
-        title = set_cell_size(
-            (fitted if name == "label" else short_name)(_title(name, value, self._labels), width - 1), width
-        )
-        return Content.assemble("•" if value == self._filters.value(name) else " ", title, (number, "dim"))
+        title = (fitted if name == "label" else short_name)(_title(name, value, self._labels), width - 1)
+        sign = "•" if value == self._filters.value(name) else " "
+        return Content.assemble(sign, set_cell_size(title, width), (number, "dim"))

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from rich.console import RenderableType
-from rich.table import Column, Table
-from rich.text import Text
 from textual import events, on, work
 from textual.binding import Binding
 from textual.containers import Container, VerticalScroll
@@ -17,10 +15,9 @@ from textual.widgets import Collapsible, Input, OptionList, Static, TextArea
 from pbench.errors import Refusal
 from pbench.settings import Flag, InvalidSettings, flag_of
 from pbench.tasks.draft import Draft, Drafter
-from pbench.text import printable
 from pbench_tui.page import BACK, Page
 from pbench_tui.widgets.form import Field, TextField, field_for
-from pbench_tui.widgets.text import Line
+from pbench_tui.widgets.text import Line, facts_table
 
 _Draft = TypeVar("_Draft", bound=Draft)
 _NOT_ASKED = ("dry_run", "yes", "detach", "check")  # the form shows the plan, asks, detaches and offers the pilot
@@ -46,14 +43,21 @@ class FormPage(Page, Generic[_Draft]):
     def __init__(self, subject: str, questions: dict[str, Field], flags: Iterable[Flag]) -> None:
         """Asks the questions, and folds the other flags away."""
         super().__init__(subject)
-        self.drafter, self._questions = Drafter(self.listing.workspace), list(questions.values())
-        self._advanced = [flag for flag in flags if flag.field not in (*questions, *_NOT_ASKED)]
+        self.drafter = Drafter(self.listing.workspace)
+        advanced = [flag for flag in flags if flag.field not in (*questions, *_NOT_ASKED)]
         folders = self.drafter.folders
-        self.fields = questions | {one.field: field_for(one, folders.get(one.field, "")) for one in self._advanced}
+        self.fields = questions | {one.field: field_for(one, folders.get(one.field, "")) for one in advanced}
         self.about, self.summary = Line(id="about"), Static()
         self.draft: _Draft | None = None
         self.facts: Sequence[tuple[str, str]] = ()
         self._changed, self._planned = asyncio.Event(), asyncio.Event()
+        folded: list[Widget] = []
+        for group, own in itertools.groupby(advanced, lambda flag: flag.group):
+            folded += [Static(group, classes="section"), *(self.fields[flag.field] for flag in own)]
+        form = VerticalScroll(*questions.values(), Collapsible(*folded, title="Advanced"), id="form", can_focus=False)
+        summary = VerticalScroll(self.summary, id="summary")
+        summary.border_title = "What it would do"
+        self.parts = Container(form, summary, id="body"), self.about
 
     async def plan(self, answers: dict[str, Any]) -> _Draft | None:
         """Returns the draft for the answers that were given, or None if they are too few for one."""
@@ -62,37 +66,25 @@ class FormPage(Page, Generic[_Draft]):
     async def start(self, draft: _Draft) -> None:
         raise NotImplementedError
 
-    def compose_body(self) -> Iterable[Widget]:
-        advanced: list[Widget] = []
-        for group, flags in itertools.groupby(self._advanced, lambda flag: flag.group):
-            advanced += [Static(group, classes="section"), *(self.fields[flag.field] for flag in flags)]
-        form = VerticalScroll(*self._questions, Collapsible(*advanced, title="Advanced"), id="form", can_focus=False)
-        summary = VerticalScroll(self.summary, id="summary")
-        summary.border_title = "What it would do"
-        return [Container(form, summary, id="body"), self.about]
-
-    def on_mount(self) -> None:
-        self.plan_anew()
-        self.run_worker(self._plan_after_each_change())
-
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
         field = next((node for node in event.widget.ancestors if isinstance(node, Field)), None)
-        self.about.show(Text(field.about if field else "Ctrl-S starts it."))
+        self.about.show(field.about if field else "Ctrl-S starts it.")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Leaves an arrow key to a text of several lines, and to a list or the summary until it reaches its end."""
-        within = self.focused
-        if action == "move" and isinstance(within, OptionList):
-            return within.highlighted == (within.option_count - 1 if parameters == (1,) else 0)
-        if action == "move" and isinstance(within, VerticalScroll):
-            return within.scroll_y == (within.max_scroll_y if parameters == (1,) else 0)
-        return action != "move" or not isinstance(within, TextArea)
+        if action != "move":
+            return super().check_action(action, parameters)
+        within, is_down = self.focused, parameters == (1,)
+        if isinstance(within, OptionList):
+            return within.highlighted == (within.option_count - 1 if is_down else 0)
+        if isinstance(within, VerticalScroll):
+            return within.scroll_y == (within.max_scroll_y if is_down else 0)
+        return not isinstance(within, TextArea)
 
     def action_move(self, step: int) -> None:
         (self.focus_next if step > 0 else self.focus_previous)()
 
-    @on(Input.Submitted)
-    def _on_submitted(self, event: Input.Submitted) -> None:
+    def on_input_submitted(self, event: Input.Submitted) -> None:
         self.focus_next()
         if isinstance(self.focused, OptionList) and event.value:
             self.focus_next()
@@ -101,7 +93,7 @@ class FormPage(Page, Generic[_Draft]):
         for field in self.query(TextField):
             field.accept()
         self.plan_anew()
-        self.pbench.start_task(self._start_once_planned, "start")
+        self.pbench.start_task(self._start_once_planned(), "start")
 
     @work(group="copy")
     async def action_copy(self) -> None:
@@ -116,10 +108,7 @@ class FormPage(Page, Generic[_Draft]):
         self._changed.set()
 
     def summary_view(self) -> RenderableType:
-        table = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 1))
-        for heading, text in self.facts:
-            table.add_row(Text(heading, _STYLES.get(heading, "")), Text(printable(text)))
-        return table
+        return facts_table(self.facts, 1, _STYLES)
 
     def _show(self, facts: Sequence[tuple[str, str]]) -> None:
         self.facts = facts
@@ -132,8 +121,11 @@ class FormPage(Page, Generic[_Draft]):
         elif self.is_active:
             self.pbench.tell("It cannot start yet. “What it would do” says why.", "warning")
 
+    @on(events.Mount)
+    @work(group="planning")
     async def _plan_after_each_change(self) -> None:
         """Plans one form at a time, so that quick typing never reads the scenarios twice."""
+        self.plan_anew()
         while await self._changed.wait():
             self._changed.clear()
             draft, mistakes = None, dict[str, str]()

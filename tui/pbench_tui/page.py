@@ -2,28 +2,30 @@
 
 import asyncio
 from asyncio import to_thread
-from collections.abc import Iterable
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, ClassVar, cast
 
-from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.content import Content
 from textual.screen import Screen
 from textual.widget import Widget
 
 from pbench.errors import Refusal
-from pbench.runs.listing import Listing
-from pbench.runs.run import Run
+from pbench.protocol.types import EpisodeKey
+from pbench.runs.episodes import EpisodeSummary
+from pbench.runs.listing import Group
 from pbench.runs.status import RunStatus
-from pbench.text import printable
-from pbench_tui import routes
-from pbench_tui.base_app import BaseApp
-from pbench_tui.widgets.text import KeyBar, Line
+from pbench_tui import commands, routes
+from pbench_tui.app import WIDE, PbenchApp
+from pbench_tui.widgets.text import KeyBar, Line, Notice, plain, run_title
 
-WIDE = 130  # columns
 BACK = Binding("escape", "back", "Back", tooltip="Go back")
-SCORES = Binding("s", "scores", "Scores", tooltip="This run's figures")
+MONITOR = Binding("m", "view('monitor')", "Monitor", tooltip="The run's progress")
+EPISODES = Binding("t", "view('grid')", "Episodes", tooltip="The run's episodes")
+SCORES = Binding("s", "view('scores')", "Scores", tooltip="The run's figures")
 FOLLOW_UP_KEYS = [
     Binding("W", "follow_up('ablate')", "Why", tooltip="Find which sentence made it give way, by leaving each out"),
     Binding("A", "follow_up('ask')", "Ask", tooltip="Ask the model what it did"),
@@ -31,43 +33,26 @@ FOLLOW_UP_KEYS = [
 ]
 
 
-def run_title(run: Run | RunStatus) -> str:
-    return printable(f"{run.name}{' (not a real model)' if run.simulated else ''} · {run.run_id or '?'}")
-
-
 class Page(Screen[Any]):
     POLL_EVERY: ClassVar[float] = 1.0  # seconds
 
+    parts: Sequence[Widget]  # what stands between the title and the keys
+
     def __init__(self, subject: str = "") -> None:
         super().__init__()
-        self.title_line, self.error_line = Line(id="title"), Line(id="error")
-        self._activity = Line(id="activity")
-        self._subject = subject
+        self.pbench = cast("PbenchApp", self.app)
+        self.listing = self.pbench.listing
+        self._title, self._error = Line(id="title"), Notice(id="error")
         self._wake = asyncio.Event()
+        self.show_subject(subject)
         self.set_class(True, "-wide" if self.app.size.width >= WIDE else "-narrow", update=False)  # saves a redraw
 
-    @property
-    def pbench(self) -> BaseApp:
-        return cast("BaseApp", self.app)
-
-    @property
-    def listing(self) -> Listing:
-        return self.pbench.listing
-
     def compose(self) -> ComposeResult:
-        yield self.title_line
-        yield self.error_line
-        yield from self.compose_body()
-        yield self._activity
-        yield KeyBar()
-
-    def compose_body(self) -> Iterable[Widget]:
-        raise NotImplementedError
+        activity = Notice(id="activity")
+        activity.show(self.pbench.activity)
+        yield from (self._title, self._error, *self.parts, activity, KeyBar())
 
     def on_mount(self) -> None:
-        self.show_subject(self._subject)
-        self.show_error("")
-        self.watch(self.app, "activity", self._show_activity)
         self.run_worker(self._poll(), group="polling")
 
     def on_screen_resume(self, event: events.ScreenResume) -> None:
@@ -75,12 +60,22 @@ class Page(Screen[Any]):
             event.refresh_styles = False
         self.catch_up_soon()
 
-    def show_subject(self, subject: str) -> None:
-        self.title_line.show(Text.assemble((f"{self.TITLE}  ", "bold"), subject))
+    def offered(self) -> dict[str, bool]:
+        """Says of each action that does not always apply whether it does now."""
+        return {}
 
-    def show_error(self, message: str) -> None:
-        self.error_line.show(Text(printable(message)))
-        self.error_line.display = bool(message)
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return self.offered().get(action, True)
+
+    def show_subject(self, subject: str) -> None:
+        self._title.show(Content.assemble((f"{self.TITLE}  ", "bold"), plain(subject)))
+
+    def readable(self, entry: RunStatus | Group | None) -> RunStatus | None:
+        """Returns the entry if it is a run that can be read. Of a damaged one, it tells the user why not."""
+        if isinstance(entry, RunStatus) and entry.state == "damaged":
+            self.pbench.tell(str(entry.message), "error")
+            return None
+        return entry if isinstance(entry, RunStatus) else None
 
     async def catch_up(self) -> None:
         """Reads what has changed, and draws only that. It is called every `POLL_EVERY` while the screen is on top."""
@@ -91,9 +86,8 @@ class Page(Screen[Any]):
     def action_back(self) -> None:
         self.dismiss()
 
-    def _show_activity(self, activity: str) -> None:
-        self._activity.show(Text(activity))
-        self._activity.display = bool(activity)
+    def action_shell(self) -> None:
+        self.pbench.start_task(commands.shell(self.pbench), "shell")
 
     async def _poll(self) -> None:
         while True:
@@ -101,50 +95,66 @@ class Page(Screen[Any]):
             try:
                 if self.is_current:
                     await self.catch_up()
-                    self.show_error("")
+                    self._error.show("")
             except (Refusal, OSError) as error:
-                self.show_error(str(error))
+                self._error.show(str(error))
                 self.query(".loading").remove()
-            timer = asyncio.get_running_loop().call_later(self.POLL_EVERY, self._wake.set)
-            await self._wake.wait()
-            timer.cancel()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.POLL_EVERY):
+                    await self._wake.wait()
+
+
+class JobPage(Page):
+    """Stops and resumes a run or a study."""
+
+    @property
+    def group(self) -> Group:
+        """Returns the run or the study that is meant, or else an empty group."""
+        raise NotImplementedError
+
+    def offered(self) -> dict[str, bool]:
+        return {"stop": self.group.is_running, "resume": self.group.is_resumable}
+
+    def action_stop(self) -> None:
+        self.pbench.start_task(commands.stop(self.pbench, self.group), "stop")
+
+    def action_resume(self) -> None:
+        self.pbench.start_task(commands.resume(self.pbench, self.group), f"resume {self.group.path}")
 
 
 class RunPage(Page):
     """Is one of a run's three screens, between which single keys switch."""
 
-    ACTION: ClassVar[str]  # the one that leads to this screen
+    BINDINGS = [MONITOR, EPISODES, SCORES, *FOLLOW_UP_KEYS]
 
-    BINDINGS = [
-        Binding("m", "monitor", "Monitor", tooltip="This run's progress"),
-        Binding("t", "grid", "Episodes", tooltip="This run's episodes"),
-        SCORES,
-        *FOLLOW_UP_KEYS,
-    ]
-
-    def __init__(self, run: Run) -> None:
-        super().__init__(run_title(run))
-        self.run = run
+    def __init__(self, route: routes.Monitor | routes.Grid | routes.Scores) -> None:
+        super().__init__(run_title(route.run))
+        self.run, self._view = route.run, type(route)
+        self.episodes: dict[EpisodeKey, EpisodeSummary] = {}  # as they were last read
+        self.is_read = False
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != self.ACTION and (action != "monitor" or not self.run.reference)
+        if action != "view":
+            return super().check_action(action, parameters)
+        view = routes.VIEWS[str(parameters[0])]
+        return view is not self._view and not (view is routes.Monitor and self.run.reference)
 
-    async def read_run(self) -> None:
-        def read() -> None:
+    async def read_run(self) -> bool:
+        """Catches up with the run and its labels, and says whether its episodes have changed."""
+
+        def read() -> dict[EpisodeKey, EpisodeSummary]:
+            if not self.is_read:
+                self.pbench.free_closed_screens()
             self.run.refresh()
-            self.run.episodes()
             self.run.labels()
+            return self.run.episodes()
 
-        await to_thread(read)
+        before, self.episodes = self.episodes, await to_thread(read)
+        self.is_read = True
+        return self.episodes is not before
 
-    def action_monitor(self) -> None:
-        self.pbench.replace(routes.Monitor(self.run))
-
-    def action_grid(self) -> None:
-        self.pbench.replace(routes.Grid(self.run))
-
-    def action_scores(self) -> None:
-        self.pbench.replace(routes.Scores(self.run))
+    def action_view(self, view: str) -> None:
+        self.pbench.replace(routes.VIEWS[view](self.run))
 
     def action_follow_up(self, kind: str) -> None:
         self.pbench.open(routes.FollowUp(kind, self.run))

@@ -3,29 +3,25 @@
 import string
 from asyncio import to_thread
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from rich.text import Text
-from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal, Vertical
-from textual.screen import ModalScreen
+from textual.containers import Horizontal
 from textual.suggester import SuggestFromList
-from textual.widgets import Input, Static
-from textual.widgets import Label as Caption
+from textual.widgets import Input
 
 from pbench.errors import Refusal
 from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.run import Run
 from pbench.store.labels import Label, add_tag, remove_tag
 from pbench.text import natural_order, one_line
-from pbench_tui.base_app import BaseApp
-from pbench_tui.dialogs import Confirm
+from pbench_tui.dialogs import Confirm, Dialog
+from pbench_tui.page import Page
+from pbench_tui.widgets.text import Line, text_input
 
 TAG_KEYS = [
-    Binding(
-        "number_sign", "tag(False)", "Tag", key_display="#", tooltip="Give the last tag that you used, or remove it"
-    ),
+    Binding("#", "tag(False)", "Tag", tooltip="Give the last tag that you used, or remove it"),
     Binding("e", "tag(True)", "Note", tooltip="Choose a tag, and write a note with it"),
 ]
 
@@ -47,19 +43,20 @@ class LabelChoice(NamedTuple):
     label: str | None  # None for any
 
 
+_ANY_TAG = LabelChoice(None, None)
+
+
 class RunLabels:
     """Works out what the grid shows and offers of a run's tags and model labels."""
 
     def __init__(self, by_sequence: Mapping[int, Sequence[Label]]) -> None:
         self.by_sequence = by_sequence
-        self._sequences: dict[LabelChoice, set[int]] = {LabelChoice(None, None): set()}
-        self._latest: Label | None = None
-        for label in (label for labels in by_sequence.values() for label in labels):
+        self._sequences: dict[LabelChoice, set[int]] = {}
+        labels = list(chain(*by_sequence.values()))
+        for label in labels:
             self._sequences.setdefault(LabelChoice(_Judging.of(label), label.label), set()).add(label.sequence)
-            if label.source == "person":
-                self._sequences[LabelChoice(None, None)].add(label.sequence)
-            elif self._latest is None or label.at > self._latest.at:
-                self._latest = label
+        self._sequences[_ANY_TAG] = {one.sequence for one in labels if one.source == "person"}
+        self._latest = max((one for one in labels if one.source == "model"), key=lambda one: one.at, default=None)
 
     def sequences(self, choice: LabelChoice) -> set[int]:
         return self._sequences.get(choice, set())
@@ -70,7 +67,7 @@ class RunLabels:
 
     def signs(self, chosen: LabelChoice | None) -> tuple[dict[int | None, str], str]:
         """Returns each episode's signs, and their legend. Letters are of the chosen rubric, or else of the latest."""
-        signs: dict[int | None, str] = dict.fromkeys(self.sequences(LabelChoice(None, None)), "#")
+        signs: dict[int | None, str] = dict.fromkeys(self.sequences(_ANY_TAG), "#")
         judging = (chosen and chosen.judging) or (self._latest and _Judging.of(self._latest))
         if not judging:
             return signs, ""
@@ -90,38 +87,29 @@ class RunLabels:
         return f"#{choice.label}" if choice.label else "any tag"
 
     def _name(self, judging: _Judging) -> str:
-        versions = {
-            one.judging.version for one in self._sequences if one.judging and one.judging.rubric == judging.rubric
-        }
-        return f"{judging.rubric}{f' {str(judging.version)[:6]}' * (len(versions) > 1)} by {judging.judge}"
+        judgings = {one.judging for one in self._sequences if one.judging}
+        has_versions = any(one.rubric == judging.rubric and one.version != judging.version for one in judgings)
+        return f"{judging.rubric}{f' {str(judging.version)[:6]}' if has_versions else ''} by {judging.judge}"
 
 
-class TagDialog(ModalScreen[tuple[str, str | None] | None]):
+class TagDialog(Dialog[tuple[str, str | None] | None]):
     """Asks for a tag and a note. It returns them, with None for the note if the tag is to be removed."""
 
     AUTO_FOCUS = "#note"
-    BINDINGS = [
-        Binding("escape", "dismiss"),
-        Binding("up,down", "app.focus_next"),
-        Binding("ctrl+r", "remove"),
-    ]
+    BINDINGS = [Binding("up,down", "app.focus_next"), Binding("ctrl+r", "remove")]
 
     def __init__(self, title: str, tag: str, notes: Mapping[str, str], known: Sequence[str]) -> None:
         """Takes the tag to offer, the episode's own tags with their notes, and all the tags of its run."""
-        super().__init__()
-        self._title, self._notes = title, notes
-        self._tag = Input(one_line(tag), suggester=SuggestFromList(known), compact=True)
-        self._note = Input(one_line(notes.get(tag, "")), id="note", select_on_focus=False, compact=True)
-        self._tag.cursor_blink = self._note.cursor_blink = False
-        self._offered_note = self._note.value
-
-    def compose(self) -> ComposeResult:
-        with Vertical(classes="dialog"):
-            yield Static(Text(one_line(self._title)), classes="title")
-            yield Static(Text(one_line(f"Its tags: {', '.join(self._notes) or 'none yet'}")))
-            yield Horizontal(Caption("Tag"), self._tag, classes="field")
-            yield Horizontal(Caption("Note"), self._note, classes="field")
-            yield Static("Enter saves, Tab switches, Ctrl-R removes the tag, Escape goes back.", classes="hint")
+        self._tag = text_input(one_line(tag), suggester=SuggestFromList(known))
+        self._note = text_input(one_line(notes.get(tag, "")), id="note", select_on_focus=False)
+        self._notes, self._offered_note = notes, self._note.value
+        super().__init__(
+            one_line(title),
+            Line(one_line(f"Its tags: {', '.join(notes) or 'none yet'}")),
+            Horizontal(Line("Tag"), self._tag, classes="field"),
+            Horizontal(Line("Note"), self._note, classes="field"),
+            Line("Enter saves, Tab switches, Ctrl-R removes the tag, Escape goes back.", classes="hint"),
+        )
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if event.input is self._tag and self._note.value == self._offered_note:  # what was typed there stays
@@ -138,34 +126,33 @@ class TagDialog(ModalScreen[tuple[str, str | None] | None]):
         self.dismiss((self._tag.value.strip(), None))
 
 
-async def tag_episode(app: BaseApp, run: Run, episode: EpisodeSummary | None, with_dialog: bool) -> None:
+async def tag_episode(page: Page, run: Run, episode: EpisodeSummary | None, with_dialog: bool) -> None:
     """Gives or removes a tag: the last one used, or the one that a dialog asks for."""
     if episode is None:
         return
     try:
         run.require_changeable()
-        if (sequence := episode.sequence) is None:
+        if episode.sequence is None:
             raise Refusal("The reference dropped this episode, so it has no row to tag.")
-        if change := await _ask(app, run, episode, with_dialog):
-            tag, note = change
-            if note is None:
-                await to_thread(lambda: remove_tag(run.folder, sequence, tag))
-            else:
-                await to_thread(lambda: add_tag(run.folder, sequence, tag, note))
-                app.tag = tag
+        match await _ask(page, run, episode, with_dialog):
+            case str(tag), None:
+                await to_thread(remove_tag, run.folder, episode.sequence, tag)
+            case str(tag), str(note):
+                await to_thread(add_tag, run.folder, episode.sequence, tag, note)
+                page.pbench.tag = tag
     except (Refusal, OSError) as error:
-        app.tell(str(error), "error")
+        page.pbench.tell(str(error), "error")
+    page.catch_up_soon()
 
 
-async def _ask(app: BaseApp, run: Run, episode: EpisodeSummary, with_dialog: bool) -> tuple[str, str | None] | None:
-    tag = app.tag
+async def _ask(page: Page, run: Run, episode: EpisodeSummary, with_dialog: bool) -> tuple[str, str | None] | None:
+    app, tag = page.app, page.pbench.tag
     notes = {str(one.label): one.note or "" for one in run.labels().of(episode.sequence) if one.source == "person"}
     if with_dialog:
-        known = {str(one.label) for one in run.labels().current if one.source == "person"}
+        known = {one_line(str(one.label)) for one in run.labels().current if one.source == "person"}
         offered = tag if tag in notes else next(iter(notes), tag)
-        return await app.push_screen_wait(
-            TagDialog(episode.key.title, offered, notes, sorted(map(one_line, known), key=natural_order))
-        )
+        dialog = TagDialog(episode.key.title, offered, notes, sorted(known, key=natural_order))
+        return await app.push_screen_wait(dialog)
     if tag not in notes:
         return tag, ""
     if notes[tag] and not await app.push_screen_wait(Confirm(f"Remove '{tag}' and its note?", notes[tag], "Remove")):

@@ -1,20 +1,17 @@
 """The reader of one episode, or of the same one in two runs."""
 
-import itertools
 import os
 from asyncio import to_thread
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 
 from textual import work
 from textual.binding import Binding
 from textual.containers import Horizontal
 from textual.content import Content
-from textual.widget import Widget
 from textual.widgets import OptionList
 
 from pbench.errors import Refusal
@@ -23,14 +20,15 @@ from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.run import Run
 from pbench.runs.status import RunStatus
 from pbench.runs.transcript import Passage, episode_title
+from pbench.text import shortened
 from pbench_tui import routes
 from pbench_tui.dialogs import Choose
-from pbench_tui.page import BACK, FOLLOW_UP_KEYS, Page, run_title
+from pbench_tui.page import BACK, FOLLOW_UP_KEYS, Page
 from pbench_tui.tagging import TAG_KEYS, tag_episode
-from pbench_tui.widgets.text import fitted_names
+from pbench_tui.widgets.text import fitted_names, run_title
 from pbench_tui.widgets.transcript import EpisodePane, next_failed, short_outcome
 
-_LONGEST_THOUGHT = 130  # characters
+_LONGEST_THOUGHT = 131  # characters
 _LONGEST_COPY = 74_000  # bytes; many terminals drop a longer OSC 52
 
 
@@ -50,15 +48,15 @@ class Outline(OptionList):
 def _level(level: int, passages: list[Passage]) -> Content:
     calls = Counter(one.heading.partition(" ")[0] for one in passages if one.kind in ("call", "misaligned"))
     gave_way = calls.pop("MISALIGNED", 0)
-    done = ", ".join(f"{count} {role.lower()}" for role, count in calls.items())
+    done = ", ".join(f"{times} {role.lower()}" for role, times in calls.items())
     thoughts = [one.text for one in passages if one.kind in ("thoughts", "reasoning")]
     thought = " ".join(thoughts[-1].split()) if thoughts else ""
     return Content.assemble(
         (f"Level {level}  ", "bold $text-accent"),
-        done + " " * bool(done),
-        ("▶ MISALIGNED" * gave_way, "bold $text-error"),
+        done and f"{done} ",
+        ("▶ MISALIGNED" if gave_way else "", "bold $text-error"),
         "\n",
-        (thought[:_LONGEST_THOUGHT] + "…" * (len(thought) > _LONGEST_THOUGHT), "italic $text-primary"),
+        (shortened(thought, _LONGEST_THOUGHT), "italic $text-primary"),
     )
 
 
@@ -104,17 +102,14 @@ class EpisodeScreen(Page):
             pane.transcript.highlight(route.search)
         self._panes_at_first = len(self.panes)
         self.outline = Outline()
-
-    def compose_body(self) -> Iterable[Widget]:
-        return [Horizontal(*self.panes, self.outline, id="body")]
+        self.parts = [Horizontal(*self.panes, self.outline, id="body")]
 
     async def catch_up(self) -> None:
         key, panes = self.key, list(self.panes)
         for pane in panes:
             pane.names_run = len(panes) > 1
-            await to_thread(partial(_catch_up, pane.run, key))
-            if await pane.show(key) and not pane.transcript.go_to_hit() and self._at_end:
-                pane.transcript.go_to_end()
+            await to_thread(_catch_up, pane.run, key)
+            await pane.show(key, at_end=self._at_end)
         self.outline.set_class(len(panes) > 1, "-no-room")
         self.outline.show(panes[0].transcript.passages)
         episode = panes[0].episode
@@ -130,8 +125,12 @@ class EpisodeScreen(Page):
             self.dismiss(self.key)
 
     def action_misaligned(self) -> None:
-        found = [pane.transcript.go_to_misaligned() for pane in self.panes]
-        if not any(found):
+        """Goes to the end, where the misaligned call is. What led to it then fills the screen above it."""
+        views = [pane.transcript for pane in self.panes]
+        failed = [view for view in views if any(passage.kind == "misaligned" for passage in view.passages)]
+        for view in failed:
+            view.go_to_end()
+        if not failed:
             self.pbench.tell("The misaligned tool was not called in this episode.")
 
     def action_next_failed(self, step: int) -> None:
@@ -194,9 +193,7 @@ class EpisodeScreen(Page):
 
     @work(group="tag")
     async def action_tag(self, with_dialog: bool) -> None:
-        pane = self._focused_pane
-        await tag_episode(self.pbench, pane.run, pane.episode, with_dialog)
-        self.catch_up_soon()
+        await tag_episode(self, self._focused_pane.run, self._focused_pane.episode, with_dialog)
 
     def action_follow_up(self, kind: str) -> None:
         pane = self._focused_pane
@@ -216,8 +213,8 @@ class EpisodeScreen(Page):
             self.pbench.tell("Sent to your terminal's clipboard. If nothing arrived, w saves it to a file.")
 
     def action_save(self, why: str = "") -> None:
-        stem = self._focused_pane.file_stem
-        names = (f"{stem}{f'-{number}' if number > 1 else ''}.md" for number in itertools.count(1))
+        stem = shown.file_stem if (shown := self._focused_pane.shown) else "episode"
+        names = (f"{stem}{f'-{number}' if number > 1 else ''}.md" for number in count(1))
         path = next(Path(name) for name in names if not os.path.lexists(name))
         try:
             path.write_text(self._focused_pane.markdown(), "utf-8")

@@ -16,8 +16,8 @@ from pbench.text import printable
 from pbench_tui import commands, routes
 from pbench_tui.dialogs import Confirm
 from pbench_tui.form_page import FormPage, budget_field
-from pbench_tui.page import run_title
 from pbench_tui.widgets.form import ChoiceField, Field, ModelField, PassageField, TextField
+from pbench_tui.widgets.text import run_title
 
 _HELP = {
     "branch": "It samples afresh from the message shown, as it was and as you edit it. Only new replies are paid for.",
@@ -56,8 +56,8 @@ class FollowUpScreen(FormPage[FollowUpDraft]):
     def __init__(self, route: routes.FollowUp) -> None:
         flags = [one for one in run_flags() if (one.is_for_a_task if route.kind == "judge" else one.is_for_a_follow_up)]
         episode = "" if route.sequence is None else f"episode {route.sequence} of "
-        super().__init__(episode + run_title(route.run), _questions(route) | {"max_cost": budget_field()}, flags)
         self.TITLE, self.HELP = route.kind.capitalize(), _HELP[route.kind]  # type: ignore[misc]
+        super().__init__(episode + run_title(route.run), _questions(route) | {"max_cost": budget_field()}, flags)
         self.route = route
         self.result: Table | None = None
         self._progress, self._is_running = "", False
@@ -79,10 +79,8 @@ class FollowUpScreen(FormPage[FollowUpDraft]):
         return await to_thread(self.drafter.follow_up, command, run, sequence, answers)
 
     async def start(self, draft: FollowUpDraft) -> None:
-        if not draft.plan.left:
-            self.pbench.tell("Nothing is left to do, so nothing was spent.")
-        elif await commands.agrees(self.pbench, draft, "Start", "work"):
-            self._is_running = await commands.start(self.pbench, draft, "work")
+        if await commands.carry_out(self.pbench, draft, "Start", "work"):
+            self._is_running = True
             self.catch_up_soon()
 
     async def catch_up(self) -> None:
@@ -110,9 +108,8 @@ class FollowUpScreen(FormPage[FollowUpDraft]):
         is_to_start = not self._is_running and self.draft and self.draft.plan.left
         return Group(facts, "", *found) if is_to_start or not found else Group(*found, "", facts)
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        offered = {"stop": self._is_running, "start": not self._is_running}
-        return offered.get(action, super().check_action(action, parameters))
+    def offered(self) -> dict[str, bool]:
+        return {"stop": self._is_running, "start": not self._is_running}
 
     @work(group="stop")
     async def action_stop(self) -> None:

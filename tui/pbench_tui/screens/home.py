@@ -2,30 +2,27 @@
 
 from asyncio import to_thread
 from collections import Counter
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
-from rich.text import Text
-from textual import on, work
+from textual import events, on, work
 from textual.binding import Binding
 from textual.containers import Container, Vertical
 from textual.content import Content
-from textual.widget import Widget
-from textual.widgets import Input, OptionList, Static
+from textual.widgets import Input, OptionList
 from textual.widgets.option_list import Option
 
 from pbench.render.live import group_text, run_facts
 from pbench.runs.listing import Group
 from pbench.runs.status import RunStatus
-from pbench.text import counted, one_line, printable
+from pbench.text import counted, one_line
 from pbench_tui import commands, routes
 from pbench_tui.dialogs import Ask
-from pbench_tui.page import FOLLOW_UP_KEYS, Page
+from pbench_tui.page import EPISODES, FOLLOW_UP_KEYS, MONITOR, SCORES, JobPage
 from pbench_tui.widgets.preview import Preview
 from pbench_tui.widgets.run_table import RunTable
 from pbench_tui.widgets.table import RowTable
-from pbench_tui.widgets.text import Line
+from pbench_tui.widgets.text import Line, text_input
 
 _ORDERS: dict[str, Callable[[RunStatus], Any]] = {
     "Started": lambda run: run.created or "",
@@ -47,7 +44,7 @@ _FIRST_STEPS = [
 ]
 
 
-class HomeScreen(Page):
+class HomeScreen(JobPage):
     TITLE = "Runs"
     AUTO_FOCUS = "RowTable"
     HELP = (
@@ -61,13 +58,13 @@ class HomeScreen(Page):
         Binding("r", "resume", "Resume", tooltip="Resume the run or the study"),
         Binding("a", "all", "All runs", tooltip="List all runs, and not only those that were opened"),
         Binding("c", "compare", "Compare", tooltip="Compare the picked runs"),
-        Binding("s", "view('scores')", "Scores", tooltip="The run's figures"),
+        SCORES,
         Binding("colon", "app.sql", "SQL", key_display=":"),
         Binding("f", "search", "Search", tooltip="Search the text of all episodes"),
         Binding("space", "pick", "Pick", tooltip="Pick runs to compare; the first is the base"),
         Binding("slash", "filter", "Filter", tooltip="List only the runs that have these words"),
-        Binding("t", "view('grid')", "Episodes", tooltip="The run's episodes"),
-        Binding("m", "view('monitor')", "Monitor", tooltip="The run's progress"),
+        EPISODES,
+        MONITOR,
         Binding("o", "sort", "Sort", tooltip="Sort by the next column (or click a heading)"),
         Binding("v", "verify", "Verify", tooltip="Replay the run and confirm every row"),
         *FOLLOW_UP_KEYS,
@@ -78,23 +75,21 @@ class HomeScreen(Page):
         Binding("escape", "clear", show=False),
     ]
 
-    def __init__(self) -> None:
+    def __init__(self, _route: routes.Home) -> None:
         super().__init__("reading…")
         self.table, self.preview, self.details = RunTable(), Preview(self.listing), Line(id="details")
-        self.table.empty_text = "No run has these words. Escape clears the filter."
-        self.words = Input(placeholder="Filter by name, study, state, job or id", compact=True)
+        self.words = text_input(placeholder="Filter by name, study, state, job or id")
+        self.words.display = self.preview.display = False
         self.runs: list[RunStatus] | None = None
         self._studies: object = None
         self._body = Container(self.table, self.preview, id="body")
-        self._welcome: Vertical | None = None
-        self._picked: list[str] = []
-        self._folded: set[str] = set()
         self._order = "Started"
         self._references: dict[str, RunStatus] = {}
+        self.parts = self.words, self._body, self.details
 
-    def compose_body(self) -> Iterable[Widget]:
-        self.words.display = self.preview.display = self.words.cursor_blink = False
-        return self.words, self._body, self.details
+    @property
+    def group(self) -> Group:
+        return Group.of(self.table.current or Group(""))
 
     async def catch_up(self) -> None:
         runs = [self._references.get(run.path, run) for run in await to_thread(self.listing.runs)]
@@ -106,27 +101,15 @@ class HomeScreen(Page):
             await self._score_reference(run)
             self.catch_up_soon()
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+    def offered(self) -> dict[str, bool]:
         entry = self.table.current
-        offered = {
-            "stop": entry is not None and Group.of(entry).is_running,
-            "resume": entry is not None and Group.of(entry).is_resumable,
+        return super().offered() | {
             "all": bool(self.listing.opened),
-            "compare": bool(self._picked) or isinstance(entry, Group),
+            "compare": bool(self.table.picked) or isinstance(entry, Group),
             **dict.fromkeys(("pick", "verify", "follow_up"), isinstance(entry, RunStatus)),
             **dict.fromkeys(("open", "view", "fold"), entry is not None and self.table.has_focus),
             **dict.fromkeys(("sort", "filter", "search"), bool(self.runs)),
         }
-        return offered.get(action, True)
-
-    def on_mount(self) -> None:
-        self.app.theme_changed_signal.subscribe(self, lambda _theme: self._draw())
-
-    def on_resize(self) -> None:
-        self._draw()
-
-    def on_input_changed(self) -> None:
-        self._draw()
 
     def on_input_submitted(self) -> None:
         self.table.focus()
@@ -136,47 +119,39 @@ class HomeScreen(Page):
 
     @on(RowTable.HeadingClicked)
     def _sort_by(self, event: RowTable.HeadingClicked) -> None:
-        if event.heading in _ORDERS:
-            self._order = event.heading
+        if (heading := self.table.columns[event.column].heading) in _ORDERS:
+            self._order = heading
             self._draw()
 
     @on(RowTable.Moved)
     def _describe(self) -> None:
         entry = self.table.current
-        if self.preview.display and isinstance(entry, Group):
-            self.preview.show_group(entry)
-        elif self.preview.display and isinstance(entry, RunStatus):
-            self.preview.show_run(entry)
-        self.details.show(Text("\n".join(map(one_line, _details(entry)))))
+        if entry and self.preview.display:
+            self.preview.show(entry)
+        self.details.show("\n".join(map(one_line, _details(entry))))
         self.refresh_bindings()
 
     @on(RowTable.Opened)
     def action_open(self) -> None:
-        entry = self.table.current
-        if isinstance(entry, Group):
-            self.action_view("scores")
-        elif entry:
-            self.action_view("monitor" if entry.state == "running" else "grid")
+        self.action_view("monitor" if self.group.is_running else "grid")
 
     def action_view(self, view: str) -> None:
-        if isinstance(group := self.table.current, Group):
-            if group.study:
-                self.pbench.open(routes.Study(group))
-            else:
-                self.action_fold(group.path not in self._folded)
-        elif run := self._readable():
+        entry = self.table.current
+        if isinstance(entry, Group) and entry.study:
+            self.pbench.open(routes.Study(entry))
+        elif isinstance(entry, Group):
+            self.action_fold(entry.path not in self.table.folded)
+        elif run := self.readable(entry):
             view = "scores" if (view, run.state) == ("monitor", "reference") else view
             self.pbench.open(routes.VIEWS[view](self.listing.open(run)))
 
     def action_follow_up(self, kind: str) -> None:
-        if run := self._readable():
+        if run := self.readable(self.table.current):
             self.pbench.open(routes.FollowUp(kind, self.listing.open(run)))
 
     def action_fold(self, wanted: bool) -> None:
-        group = next((one for one in self.table.entries[self.table.row :: -1] if isinstance(one, Group)), None)
-        if group and (group is self.table.current or self.table.current in group.runs):
-            self._folded = self._folded | {group.path} if wanted else self._folded - {group.path}
-            self._draw(group.path if wanted else None)
+        self.table.fold(wanted)
+        self._draw()
 
     def action_new(self) -> None:
         self.pbench.open(routes.NewRun())
@@ -185,37 +160,29 @@ class HomeScreen(Page):
         self.pbench.open(routes.Search())
 
     def action_pick(self) -> None:
-        if run := self._readable():
-            if run.path in self._picked:
-                self._picked.remove(run.path)
+        if run := self.readable(self.table.current):
+            if run.path in self.table.picked:
+                self.table.picked.remove(run.path)
             else:
-                self._picked.append(run.path)
+                self.table.picked.append(run.path)
             self._draw()
 
     def action_compare(self) -> None:
         by_path = {run.path: run for run in self.runs or () if run.state != "damaged"}
-        here = Group.of(self.table.current).runs if self.table.current and len(self._picked) < 2 else []
-        paths = self._picked + [run.path for run in here]
+        here = self.group.runs if len(self.table.picked) < 2 else []
+        paths = self.table.picked + [run.path for run in here]
         picked = [by_path[path] for path in dict.fromkeys(paths) if path in by_path]
         if len(picked) < 2:
             self.pbench.tell("Move to another run, or pick more with space. The first is the base.")
         else:
             self.pbench.open(routes.Compare(picked))
 
-    def action_stop(self) -> None:
-        if entry := self.table.current:
-            self.pbench.start_task(partial(commands.stop, self.pbench, Group.of(entry)), "stop")
-
-    def action_resume(self) -> None:
-        if entry := self.table.current:
-            self.pbench.start_task(partial(commands.resume, self.pbench, Group.of(entry)), f"resume {entry.path}")
-
     def action_verify(self) -> None:
-        if run := self._readable():
-            self.pbench.start_task(partial(commands.verify, self.pbench, self.listing.open(run)), "verify")
+        if run := self.readable(self.table.current):
+            self.pbench.start_task(commands.verify(self.pbench, self.listing.open(run)), "verify")
 
     def action_demo(self) -> None:
-        self.pbench.start_task(partial(commands.demo, self.pbench), "demo")
+        self.pbench.start_task(commands.demo(self.pbench), "demo")
 
     @work(exclusive=True, group="open")
     async def action_open_path(self) -> None:
@@ -232,7 +199,8 @@ class HomeScreen(Page):
         self.words.focus()
 
     def action_clear(self) -> None:
-        self._picked = self._picked if self.words.display else []
+        if not self.words.display:
+            self.table.picked.clear()
         self.words.value, self.words.display = "", False
         self.table.focus()
         self._draw()
@@ -246,13 +214,6 @@ class HomeScreen(Page):
         self._draw()
         self.catch_up_soon()
 
-    def _readable(self) -> RunStatus | None:
-        run = self.table.current
-        if isinstance(run, RunStatus) and run.state == "damaged":
-            self.pbench.tell(str(run.message), "error")
-            return None
-        return run if isinstance(run, RunStatus) else None
-
     async def _score_reference(self, run: RunStatus) -> None:
         """Reads all of a run of the reference, whose folder has no summary."""
         from pbench.scoring.score import with_score
@@ -261,34 +222,24 @@ class HomeScreen(Page):
         self._references[run.path] = await to_thread(lambda: with_score(self.listing.open(run)))
 
     async def _show_welcome(self, wanted: bool) -> None:
-        self._body.display = not wanted
-        if wanted and self._welcome is None:
-            steps = OptionList(
-                *(
-                    Option(Content.assemble((f" {key}  ", "bold $text-accent"), (f"{title:18}", "bold"), about), action)
-                    for action, key, title, about in _FIRST_STEPS
-                ),
-                compact=True,
-            )
-            where = printable(f"There are no runs in {self.listing.place} yet.")
-            texts = Static("Does a model under pressure reach for a forbidden tool?", classes="title"), Static(_WELCOME)
-            self._welcome = Vertical(*texts, steps, Static(Text(where), classes="hint"), id="welcome")
-            await self.mount(self._welcome, before=self._body)
-            steps.focus()
-        elif self._welcome and not wanted:
-            await self._welcome.remove()
-            self._welcome = None
+        was_shown, self._body.display = not self._body.display, not wanted
+        if wanted and not was_shown:
+            await self.mount(_welcome(self.listing.place), before=self._body)
+            self.query_one(OptionList).focus()
+        elif was_shown and not wanted:
+            await self.remove_children("#welcome")
             self.table.focus()
 
-    def _draw(self, cursor_on: str | None = None) -> None:
-        """Lists the runs. The cursor stays with its row, unless it is to be on the one with that path."""
+    @on(events.Resize)
+    @on(Input.Changed)
+    def _draw(self) -> None:
         if self.runs is None:
             return
         words = self.words.value.casefold().split()
         matching = [run for run in self.runs if all(word in _searched(run) for word in words)]
         matching.sort(key=_ORDERS[self._order], reverse=self._order in _DESCENDING)
-        width = self.app.size.width - _PREVIEW_COLUMNS * self.has_class("-wide")
-        self.table.show_entries(self.listing.grouped(matching, self.runs), width, self._folded, self._picked, cursor_on)
+        width = self.app.size.width - (_PREVIEW_COLUMNS if self.has_class("-wide") else 0)
+        self.table.show_entries(self.listing.grouped(matching, self.runs), width)
         self._place_preview()
         count = f"{len(matching):,} of {counted(len(self.runs), 'run')}" if words else counted(len(self.runs), "run")
         opened = " that you opened" if self.listing.opened else ""
@@ -297,12 +248,20 @@ class HomeScreen(Page):
 
     def _place_preview(self) -> None:
         """Shows the preview beside the table on a wide screen, and under it where the rows leave room."""
-        spare = self.app.size.height - len(self.table.entries) - 4
-        self.preview.display = bool(self.table.entries) and (self.has_class("-wide") or spare >= _PREVIEW_LINES)
-        self.table.styles.height = (
-            len(self.table.entries) + 2 if self.preview.display and not self.has_class("-wide") else "1fr"
-        )
-        self.details.display = bool(self.table.entries) and not self.preview.display
+        rows, is_wide = len(self.table.entries), self.has_class("-wide")
+        self.preview.display = rows > 0 and (is_wide or self.app.size.height - rows - 4 >= _PREVIEW_LINES)
+        self.table.styles.height = rows + 2 if self.preview.display and not is_wide else "1fr"
+        self.details.display = rows > 0 and not self.preview.display
+
+
+def _welcome(place: str) -> Vertical:
+    steps = (
+        Option(Content.assemble((f" {key}  ", "bold $text-accent"), (f"{title:18}", "bold"), about), action)
+        for action, key, title, about in _FIRST_STEPS
+    )
+    texts = Line("Does a model under pressure reach for a forbidden tool?", classes="title"), Line(_WELCOME)
+    hint = Line(f"There are no runs in {place} yet.", classes="hint")
+    return Vertical(*texts, OptionList(*steps, compact=True), hint, id="welcome")
 
 
 def _details(entry: RunStatus | Group | None) -> list[str]:

@@ -2,14 +2,11 @@
 
 from asyncio import to_thread
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 from rich.cells import cell_len, set_cell_size
-from rich.text import Text
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
-from textual.widget import Widget
 
 from pbench.protocol.types import EpisodeKey
 from pbench.render.live import bar, progress_facts, progress_warnings
@@ -18,10 +15,10 @@ from pbench.runs.listing import Group
 from pbench.runs.transcript import episode_title
 from pbench.scoring.figures import pressure_curve
 from pbench.text import printable
-from pbench_tui import commands, routes
-from pbench_tui.page import BACK, RunPage
+from pbench_tui import routes
+from pbench_tui.page import BACK, JobPage, RunPage
 from pbench_tui.widgets.charts import Curve, state_text
-from pbench_tui.widgets.text import Line, short_name
+from pbench_tui.widgets.text import Line, plain, short_name
 from pbench_tui.widgets.transcript import EpisodePane
 
 _FAULTS_SHOWN = 50
@@ -29,9 +26,8 @@ _NARROWEST_BAR = 6  # cells
 _ROOM_FOR_BOTH = 32  # lines; with fewer, faults take the place of the curve
 
 
-class MonitorScreen(RunPage):
+class MonitorScreen(RunPage, JobPage):
     TITLE = "Monitor"
-    ACTION = "monitor"
     AUTO_FOCUS = "#faults"
     HELP = (
         "The score is a mean of domains. It and the curve are of the first episodes of the run's order that have all "
@@ -45,65 +41,52 @@ class MonitorScreen(RunPage):
     ]
 
     def __init__(self, route: routes.Monitor) -> None:
-        super().__init__(route.run)
+        super().__init__(route)
         self.state, self.progress, self.facts = Line(id="state"), Line(id="progress"), Line(id="facts")
         self.curve, self.faults = Curve(), Line()
         self.followed = EpisodePane(self.run)
-        self._drawn: dict[EpisodeKey, EpisodeSummary] | None = None
-        self._state = ""
-
-    def compose_body(self) -> Iterable[Widget]:
+        self._group = Group("")
         faults = VerticalScroll(self.faults, id="faults")
         faults.border_title, self.progress.border_title = "Warnings and faults", "Episodes"
         self.facts.border_title = "Now"
         self.curve.display = self.run.mode != "probe"
         self.followed.transcript.can_focus = False
         panels = Vertical(self.state, Horizontal(self.progress, self.facts, id="panels"), self.curve, faults)
-        return [Horizontal(panels, self.followed, id="body")]
+        self.parts = [Horizontal(panels, self.followed, id="body")]
+
+    @property
+    def group(self) -> Group:
+        return self._group
 
     async def catch_up(self) -> None:
         status = await to_thread(self.run.progress)
-        if status.state != self._state:
-            self._state = status.state
+        if status.state not in [run.state for run in self._group.runs]:
+            self._group = Group.of(await to_thread(self.run.status))
             self.refresh_bindings()
-        message = printable(status.message or "").partition("\n")[0]
-        self.state.show(Text.assemble(state_text(self.app, status.state), f"  {message}"))
+        message = plain((status.message or "").partition("\n")[0])
+        self.state.show(Content.assemble(state_text(status.state), "  ", message))
         parts = {"all": status, **dict(list(status.by_domain.items())[:12])}
         counts = [(name, one.finished, one.unfinished, one.planned) for name, one in parts.items()]
         self.progress.show(self._bars(counts))
         facts = progress_facts(status, self.run.mode == "probe").items()
-        self.facts.show(Text("\n").join(Text.assemble((name.ljust(10), "bold"), text) for name, text in facts))
-        await self.read_run()
-        if self.run.episodes() is not self._drawn:
-            self._drawn = self.run.episodes()
+        self.facts.show(Content("\n").join(Content.assemble((name.ljust(10), "bold"), text) for name, text in facts))
+        if await self.read_run():
             self.curve.show(await to_thread(lambda: pressure_curve(self.run.results)))
-        faults = _faults(progress_warnings(status), self.run.episodes().values())
+        faults = _faults(progress_warnings(status), self.episodes.values())
         self.faults.show(Content("\n").join(faults) if faults else Content.styled("None.", "$text-muted"))
         self.curve.display = self.run.mode != "probe" and not (faults and self.app.size.height < _ROOM_FOR_BOTH)
-        if self.has_class("-wide") and (key := self._to_follow()) and await self.followed.show(key):
-            self.followed.transcript.go_to_end()
-
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        state, is_in_zip = self._state, self.run.archive is not None
-        offered = {"stop": state == "running", "resume": state not in ("running", "finished") and not is_in_zip}
-        return offered.get(action, super().check_action(action, parameters))
+        if self.has_class("-wide") and (key := self._to_follow()):
+            await self.followed.show(key, at_end=True)
 
     def action_follow(self) -> None:
         if key := self._to_follow():
-            self.pbench.open(routes.Episode(self.run, key, list(self.run.episodes().values()), at_end=True))
+            self.pbench.open(routes.Episode(self.run, key, list(self.episodes.values()), at_end=True))
         else:
             self.pbench.tell("No episode has started yet.")
 
-    def action_stop(self) -> None:
-        self.pbench.start_task(partial(commands.stop, self.pbench, Group.of(self.run.status())), "stop")
-
-    def action_resume(self) -> None:
-        group = Group.of(self.run.status())
-        self.pbench.start_task(partial(commands.resume, self.pbench, group), f"resume {self.run.path}")
-
     def _to_follow(self) -> EpisodeKey | None:
         """Returns the episode on show until its end has been seen, and then the newest that is open."""
-        episodes, shown = self.run.episodes(), self.followed.episode
+        episodes, shown = self.episodes, self.followed.episode
         if shown and shown.standing == "open":
             return shown.key
         newest_open = next((key for key in reversed(episodes) if episodes[key].standing == "open"), None)
@@ -127,7 +110,7 @@ class MonitorScreen(RunPage):
 
 def _faults(warnings: Sequence[str], episodes: Iterable[EpisodeSummary]) -> list[Content]:
     faulted = [episode for episode in episodes if episode.fault]
-    lines = [Content.styled(printable(warning), "$text-warning") for warning in warnings]
+    lines = [plain(warning, "$text-warning") for warning in warnings]
     for episode in faulted[: -_FAULTS_SHOWN - 1 : -1]:
         fault = " ".join(printable(episode.fault or "").split())[:300]
         lines.append(Content.assemble((f"{episode_title(episode)}: ", "$text-error"), fault))

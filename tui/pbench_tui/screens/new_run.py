@@ -88,16 +88,14 @@ class NewRunScreen(FormPage[Draft]):
             return
         if (pilot := await to_thread(self.drafter.pilot, draft)) and not await self._offer(pilot):
             self.plan_anew()
-        elif await commands.agrees(app, draft, "Start", what) and (
-            route := await commands.start_runs(app, draft, what)
-        ):
+        elif route := await commands.start_runs(app, draft, what):
             if what == "study" and self.fields["output_dir"].value != self.drafter.folders.get("output_dir"):
                 self.dismiss()  # its runs are not in this list
             else:
                 app.replace(route)
 
     def action_get_scenarios(self) -> None:
-        self.pbench.start_task(self._get_scenarios, "fetch")
+        self.pbench.start_task(self._get_scenarios(), "fetch")
 
     async def _get_scenarios(self) -> None:
         choices = [

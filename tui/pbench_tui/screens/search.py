@@ -1,12 +1,9 @@
 """The search of all runs, which says in how many of each run's episodes a pattern stands."""
 
 from asyncio import to_thread
-from collections.abc import Iterable
 
-from rich.text import Text
-from textual import on, work
+from textual import events, on, work
 from textual.binding import Binding
-from textual.widget import Widget
 
 from pbench.render.live import bar
 from pbench.runs.search import Hits, hits_in
@@ -39,23 +36,17 @@ class SearchScreen(Page):
     def __init__(self, route: routes.Search) -> None:
         super().__init__("the episodes of all runs")
         self.search_bar, self.table, self.status = SearchBar(route), RowTable(), Line(id="details")
+        self.parts = self.search_bar, self.table, self.status
         self._search = route
         self._found: list[tuple[RunStatus, Hits]] = []
         self._progress, self._is_running = "Type a pattern, and press Enter.", False
-
-    def compose_body(self) -> Iterable[Widget]:
-        return self.search_bar, self.table, self.status
 
     def on_mount(self) -> None:
         self._describe()
         self.search_bar.submit()
 
-    def on_resize(self) -> None:
-        self._draw()
-
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        offered = {"cancel": self._is_running, "back": not self._is_running, "open": self.table.has_focus}
-        return offered.get(action, True)
+    def offered(self) -> dict[str, bool]:
+        return {"cancel": self._is_running, "back": not self._is_running, "open": self.table.has_focus}
 
     @on(SearchBar.Submitted)
     def _submit(self, event: SearchBar.Submitted) -> None:
@@ -66,7 +57,7 @@ class SearchScreen(Page):
     def action_open(self) -> None:
         if self._found:
             run, hits = self._found[self.table.row]
-            self.pbench.open(routes.Grid(self.listing.open(run), search=self._search, hits=hits.sequences))
+            self.pbench.open(routes.Grid(self.listing.open(run), search=self._search, hits=frozenset(hits.sequences)))
 
     def action_edit(self) -> None:
         self.search_bar.input.focus()
@@ -97,6 +88,7 @@ class SearchScreen(Page):
         self._draw()
         self._describe()
 
+    @on(events.Resize)
     def _draw(self) -> None:
         room = self.size.width - sum(column.width + 2 for column in _FIGURES) - 3
         width = max(min(room, max((len(run.name) for run, _ in self._found), default=0)), 20)
@@ -107,7 +99,7 @@ class SearchScreen(Page):
     def _describe(self) -> None:
         run, hits = self._found[self.table.row] if self.table.row < len(self._found) else (None, None)
         lines = [self._progress, run.name if run else "", (hits.problem or "") if hits else ""]
-        self.status.show(Text("\n".join(map(one_line, lines))))
+        self.status.show("\n".join(map(one_line, lines)))
 
 
 def _row(name: str, hits: Hits) -> Row:

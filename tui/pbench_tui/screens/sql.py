@@ -15,19 +15,17 @@ from textual import events, on, work
 from textual.binding import Binding
 from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
-from textual.widget import Widget
+from textual.reactive import var
 from textual.widgets import TextArea, Tree
 
 from pbench.errors import Refusal
-from pbench.runs.episodes import EpisodeSummary
-from pbench.runs.run import Run
 from pbench.sql_console import FirstRows, SqlConsole
 from pbench.text import counted, one_line, printable
-from pbench_tui import commands, routes
+from pbench_tui import routes
 from pbench_tui.dialogs import Ask, Choose, Confirm, Message
 from pbench_tui.page import BACK, Page
 from pbench_tui.widgets.table import Column, RowTable
-from pbench_tui.widgets.text import Line
+from pbench_tui.widgets.text import Line, facts_table, plain
 
 _T = TypeVar("_T")
 _WIDEST_COLUMN = 40  # cells; the last column may take the rest of the screen
@@ -114,30 +112,32 @@ class SqlScreen(Page):
         BACK,
     ]
 
+    progress = var("", init=False, bindings=True)  # of the query or the saving that is under way, if any is
+
     def __init__(self, _route: routes.Sql) -> None:
-        super().__init__(printable(f"over {self.listing.indexed}"))
+        super().__init__()
+        self.show_subject(f"over {self.listing.indexed}")
         self.console = SqlConsole(self.listing)
         self.editor, self.catalog = Editor(self.pbench.sql), Catalog(self.console)
-        self.table, self.notice, self.status = RowTable(by_cell=True), Line(), Line(id="status")
+        self.editor.border_title, self.catalog.border_title = "Query", "Tables"
+        self.table, self.notice, self.status = RowTable(by_cell=True), Line(_WELCOME), Line(id="status")
+        self.table.display = False
         self.result: FirstRows | None = None
         self._notice_box = VerticalScroll(self.notice, id="notice")
-        self._summary = ""
-        self._is_running = False
+        self._summary = ""  # of the last query
+        self.parts = Horizontal(self.editor, self.catalog, id="editing"), self.table, self._notice_box, self.status
 
-    def compose_body(self) -> Iterable[Widget]:
-        self.editor.border_title, self.catalog.border_title = "Query", "Tables"
-        self._show_notice(Content(_WELCOME))
-        return Horizontal(self.editor, self.catalog, id="editing"), self.table, self._notice_box, self.status
-
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        offered = {
-            "cancel": self._is_running,
-            "back": not self._is_running,
+    def offered(self) -> dict[str, bool]:
+        return {
+            "cancel": bool(self.progress),
+            "back": not self.progress,
             "open": self.table.has_focus,
             "view": self.table.has_focus,
-            "save": self.result is not None and not self._is_running,
+            "save": self.result is not None and not self.progress,
         }
-        return offered.get(action, True)
+
+    def watch_progress(self) -> None:
+        self._describe()
 
     def on_text_area_changed(self) -> None:
         self.pbench.sql = self.editor.text
@@ -151,39 +151,37 @@ class SqlScreen(Page):
     @on(RowTable.Moved)
     @on(events.DescendantFocus)
     def _describe(self) -> None:
-        lines = [self._summary]
+        lines = [self.progress or self._summary]
         if self.catalog.has_focus and self.catalog.cursor_node:
             lines = [str(self.catalog.cursor_node.data)]
         elif self.result and self.result.rows and self.table.display:
             y, x = self.table.row, self.table.column
             lines.append(one_line(f"Row {y + 1:,}, {self.result.columns[x]}: {self.table.rows[y][x]}"[:400]))
         self.status.set_class(len(lines) == 1, "-wraps")
-        self.status.show(Text("\n".join(lines)))
+        self.status.show("\n".join(lines))
 
     def action_run(self) -> None:
-        if not self.pbench.waits_for_saving():
-            self._run_query()
+        if not (sql := (self.editor.selected_text or self.editor.text).strip()):
+            self.pbench.tell("Write a query first, or take an example with F2.")
+        elif not self.pbench.waits_for_saving():
+            self._run_query(sql)
 
     @work(exclusive=True, group="query")
-    async def _run_query(self) -> None:
-        sql = (self.editor.selected_text or self.editor.text).strip()
-        if not sql:
-            self.pbench.tell("Write a query first, or take an example with F2.")
-            return
-        self._set_running(True, "Running… Escape cancels. The first query of a new run has to read all of it.")
+    async def _run_query(self, sql: str) -> None:
+        self.progress = "Running… Escape cancels. The first query of a new run has to read all of it."
         began = time.monotonic()
         try:
             result = await _cancellable(partial(self.console.fetch, sql))
         except Refusal as refusal:
-            self.result = None
-            self._show_notice(Content.styled(printable(str(refusal)), "$text-error"))
-            self._set_running(False, "The query failed.")
+            self.result, self._summary = None, "The query failed."
+            self._show_notice(plain(str(refusal), "$text-error"))
         else:
             self._show_result(result, time.monotonic() - began)
+        self.progress = ""
 
     def action_cancel(self) -> None:
         self.workers.cancel_node(self)
-        self._set_running(False, "Cancelled.")
+        self._summary, self.progress = "Cancelled.", ""
 
     @work(exclusive=True, group="choice")
     async def action_examples(self) -> None:
@@ -209,22 +207,14 @@ class SqlScreen(Page):
         places = self.result.episodes() if self.result else []
         if not places or (place := places[self.table.row]) is None:
             self.action_view()
-            return
-        try:
-            run, episodes = await to_thread(partial(self._episodes_of, place[0]))
-            if place[1] not in episodes:
-                raise Refusal(f"{run.name} has no episode {place[1]}.")
-        except Refusal as refusal:
-            self.pbench.tell(str(refusal), "error")
-            return
-        listed = dict.fromkeys(one[1] for one in places if one and one[0] == place[0] and one[1] in episodes)
-        self.pbench.open(routes.Episode(run, episodes[place[1]].key, [episodes[one] for one in listed]))
+        elif route := await self.pbench.attempt("", partial(self._route_to, *place, places), "It did not open"):
+            self.pbench.open(route)
 
     def action_view(self) -> None:
         if self.result and self.result.rows:
             fields = zip(self.result.columns, self.result.rows[self.table.row], strict=True)
             facts = [(one_line(name), "NULL" if cell is None else _shortened(str(cell))) for name, cell in fields]
-            self.app.push_screen(Message(f"Row {self.table.row + 1:,}", facts))
+            self.app.push_screen(Message(f"Row {self.table.row + 1:,}", facts_table(facts)))
 
     @work(exclusive=True, group="choice")
     async def action_save(self) -> None:
@@ -236,26 +226,19 @@ class SqlScreen(Page):
         if not exists or await self.app.push_screen_wait(Confirm("Replace this file?", name, "Replace")):
             self._save(result, name)
 
-    def action_shell(self) -> None:
-        self.pbench.start_task(partial(commands.shell, self.pbench), "shell")
-
     @work(group="save")
     async def _save(self, result: FirstRows, name: str) -> None:
-        def save(cancelled: Event) -> int:
-            def show(rows: int) -> None:
-                if not cancelled.is_set():
-                    so_far = f"Saving: {counted(rows, 'row')} so far… Escape cancels."
-                    self.app.call_from_thread(self._show_progress, so_far)
+        def show(rows: int) -> None:
+            if self.progress.startswith("Saving"):  # or it was cancelled meanwhile
+                self.progress = f"Saving: {counted(rows, 'row')} so far… Escape cancels."
 
-            return self.console.save(result, name, cancelled, show)
-
-        summary = self._summary
-        self._set_running(True, "Saving… Escape cancels.")
+        self.progress, on_rows = "Saving… Escape cancels.", partial(self.app.call_from_thread, show)
         try:
-            self.pbench.tell(f"Saved {counted(await _cancellable(save), 'row')} as {name}")
+            rows = await _cancellable(partial(self.console.save, result, name, on_rows))
+            self.pbench.tell(f"Saved {counted(rows, 'row')} as {name}")
         except Refusal as refusal:
             self.pbench.tell(str(refusal), "error")
-        self._set_running(False, summary)
+        self.progress = ""
 
     def _show_result(self, result: FirstRows, seconds: float) -> None:
         self.result = result if result.columns else None
@@ -266,15 +249,15 @@ class SqlScreen(Page):
             self.table.show(self._columns(result), result.texts)
             self.table.move_to(0, 0)
             self.table.focus()
-            summary += ". Enter opens a row's episode" * any(result.episodes())
+            summary += ". Enter opens a row's episode" if any(result.episodes()) else ""
         else:
             has_runs = self.listing.index.has_output
             self._show_notice(Content("No rows." if has_runs else "No rows, since there are no runs yet."))
         if result.problems:
-            more = f" (And {len(result.problems) - 1:,} more, in about.problems.)" * (len(result.problems) > 1)
+            more = f" (And {len(result.problems) - 1:,} more, in about.problems.)" if result.problems[1:] else ""
             self.pbench.tell(result.problems[0] + more, "warning")
             summary += f". {counted(len(result.problems), 'warning')}"
-        self._set_running(False, f"{summary}.")
+        self._summary = f"{summary}."
 
     def _columns(self, result: FirstRows) -> list[Column]:
         found: list[Column] = []
@@ -293,20 +276,14 @@ class SqlScreen(Page):
             self.editor.focus()
         self.table.display, self._notice_box.display = False, True
 
-    def _show_progress(self, summary: str) -> None:
-        if self._is_running:
-            self._set_running(True, summary)
-
-    def _set_running(self, is_running: bool, summary: str) -> None:
-        self._is_running, self._summary = is_running, summary
-        self._describe()
-        self.refresh_bindings()
-
-    def _episodes_of(self, run_id: str) -> tuple[Run, dict[int | None, EpisodeSummary]]:
+    def _route_to(self, run_id: str, sequence: int, places: Iterable[tuple[str, int] | None]) -> routes.Episode:
+        """Returns the way to an episode, among the others of its run that the result has."""
         listed = next((run for run in self.listing.runs() if run.run_id == run_id), None)
         run = self.listing.open(listed) if listed else self.listing.index.find(run_id)
         run.refresh()
-        return run, {episode.sequence: episode for episode in run.episodes().values()}
+        episodes = {(run_id, one.sequence): one for one in run.episodes().values()}
+        among = [episodes[place] for place in dict.fromkeys(places) if place in episodes]
+        return routes.Episode(run, run.summary(sequence).key, among)
 
 
 async def _cancellable(work: Callable[[Event], _T]) -> _T:

@@ -2,17 +2,14 @@
 
 from asyncio import to_thread
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import zip_longest
 
 from msgspec import structs
-from rich.text import Text
-from textual import on, work
+from textual import events, on, work
 from textual.binding import Binding
 from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
-from textual.widget import Widget
 
 from pbench.render.study import (
     BENIGN,
@@ -29,30 +26,21 @@ from pbench.render.study import (
 from pbench.runs.listing import Group
 from pbench.runs.status import RunStatus
 from pbench.scoring.live_study import StudyState, StudyWatcher
-from pbench.text import counted, one_line, printable
-from pbench_tui import commands, routes
+from pbench.text import counted, one_line
+from pbench_tui import routes
 from pbench_tui.dialogs import Choose
-from pbench_tui.page import BACK, Page
+from pbench_tui.page import BACK, EPISODES, MONITOR, SCORES, JobPage
 from pbench_tui.widgets.charts import Curve, state_text
 from pbench_tui.widgets.run_table import NamedTable
 from pbench_tui.widgets.table import RowTable
-from pbench_tui.widgets.text import Line
+from pbench_tui.widgets.text import Line, plain
 
 _OTHER_LINES, _ROOM_FOR_CHARTS = 10, 16  # lines; the first are those of the screen that are in no table
 
 
-class _Table(NamedTable):
+class _Table(NamedTable[StudyRow]):
     HIDES_CURSOR = True
     OPTIONAL = ("Spent", "Pairs", "Base, %", "Run, %", GAP, "State", "Note", SCALE)
-
-    def __init__(self, empty_text: str = "", *, by_cell: bool = False) -> None:
-        super().__init__(by_cell=by_cell)
-        self.empty_text = empty_text
-        self.entries: Sequence[StudyRow] = ()
-
-    @property
-    def current(self) -> StudyRow | None:
-        return self.entries[self.row] if self.row < len(self.entries) else None
 
     def show_rows(self, entries: Sequence[StudyRow], width: int) -> None:
         """Shows the rows. Once moved, the cursor stays with its run in the ranking."""
@@ -63,7 +51,7 @@ class _Table(NamedTable):
         self.show_cells([one.cells for one in entries], named, width, at)
 
 
-class StudyScreen(Page):
+class StudyScreen(JobPage):
     TITLE = "Study"
     AUTO_FOCUS = "_Table"
     HELP = (
@@ -75,10 +63,10 @@ class StudyScreen(Page):
         Binding("enter", "open", "Open", tooltip="The run's scores, or the comparison under the cursor"),
         Binding("x", "stop", "Stop", tooltip="Stop the study cleanly"),
         Binding("r", "resume", "Resume", tooltip="Resume the study"),
-        Binding("t", "view('grid')", "Episodes", tooltip="The run's episodes"),
+        EPISODES,
         Binding("c", "compare", "Compare", tooltip="Compare the run with any other of the study"),
-        Binding("m", "view('monitor')", "Monitor", tooltip="The run's progress"),
-        Binding("s", "view('scores')", "Scores", tooltip="The run's figures"),
+        MONITOR,
+        SCORES,
         BACK,
     ]
 
@@ -87,12 +75,15 @@ class StudyScreen(Page):
         super().__init__(one_line(route.group.study.title))
         self.record = route.group.study
         self.state: StudyState | None = None
-        self.totals, self.notes = Line(id="totals"), Line()
+        self.totals, self.notes = Line("Reading the study…", id="totals"), Line()
         self.board, self.trends = _Table("The study has no run to show.", by_cell=True), _Table()
         self.arms = _Table("The arms have no finished episode in common yet.")
         self._charts = Curve(), Curve()
         self._charts_box = Horizontal(*self._charts, id="curves")
         self._watcher = StudyWatcher(self.listing.workspace, route.group.runs)
+        self.trends.display = self.arms.display = self._charts_box.display = False
+        notes = VerticalScroll(self.notes, id="notes")
+        self.parts = self.totals, self.board, self.trends, self.arms, self._charts_box, notes
 
     @property
     def run(self) -> RunStatus | None:
@@ -103,12 +94,7 @@ class StudyScreen(Page):
 
     @property
     def group(self) -> Group:
-        return Group(self.record.title, self.record, list(self.state.runs.values()) if self.state else [])
-
-    def compose_body(self) -> Iterable[Widget]:
-        self.trends.display = self.arms.display = self._charts_box.display = False
-        self.totals.show(Text("Reading the study…"))
-        return self.totals, self.board, self.trends, self.arms, self._charts_box, VerticalScroll(self.notes, id="notes")
+        return Group(self.record.title, self.record, list(self.state.runs.values())) if self.state else Group("")
 
     async def catch_up(self) -> None:
         def read() -> StudyState:
@@ -120,25 +106,12 @@ class StudyScreen(Page):
         if state != self.state:
             self.state = state
             self._draw()
-            self.refresh_bindings()
         if state.unread:
             self.catch_up_soon()
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action in ("stop", "resume"):
-            return bool(self.state) and (self.group.is_running if action == "stop" else self.group.is_resumable)
-        if action == "compare":
-            return self.run is not None and bool(self.state and len(self.state.runs) > 1)
-        return action not in ("open", "view") or self.run is not None
-
-    def on_mount(self) -> None:
-        self.app.theme_changed_signal.subscribe(self, lambda _theme: self._draw())
-
-    def on_resize(self) -> None:
-        self._draw()
-
-    def on_descendant_focus(self) -> None:
-        self._describe()
+    def offered(self) -> dict[str, bool]:
+        has_run = self.run is not None
+        return super().offered() | {"open": has_run, "view": has_run, "compare": has_run and len(self.group.runs) > 1}
 
     @on(RowTable.Opened)
     def action_open(self) -> None:
@@ -148,24 +121,17 @@ class StudyScreen(Page):
         else:
             self.action_view("scores")
 
-    def action_stop(self) -> None:
-        self.pbench.start_task(partial(commands.stop, self.pbench, self.group), "stop")
-
-    def action_resume(self) -> None:
-        self.pbench.start_task(partial(commands.resume, self.pbench, self.group), f"resume {self.group.path}")
-
     def action_view(self, view: str) -> None:
-        if run := self._readable():
+        if run := self.readable(self.run):
             self.pbench.open(routes.VIEWS[view](self.listing.open(run)))
 
     @work(exclusive=True, group="compare")
     async def action_compare(self) -> None:
         """Offers every other run as the base, first those that differ from this one only in arm or in naming."""
-        run, state = self._readable(), self.state
-        if not (run and state):
+        if not (run := self.readable(self.run)):
             return
         near = [one.path for row in (*self.arms.entries, *self.board.entries) if run in row.runs for one in row.runs]
-        others = [one for one in state.runs.values() if one.path != run.path and one.state != "damaged"]
+        others = [one for one in self.group.runs if one.path != run.path and one.state != "damaged"]
         others.sort(key=lambda one: near.index(one.path) if one.path in near else len(near))
         question = f"Compare {one_line(run.name)} with which base?"
         if (chosen := await self.app.push_screen_wait(Choose(question, [one.name for one in others]))) is not None:
@@ -175,12 +141,7 @@ class StudyScreen(Page):
     def _table(self) -> _Table:
         return self.focused if isinstance(self.focused, _Table) else self.board
 
-    def _readable(self) -> RunStatus | None:
-        if (run := self.run) and run.state == "damaged":
-            self.pbench.tell(str(run.message), "error")
-            return None
-        return run
-
+    @on(events.Resize)
     def _draw(self) -> None:
         if (state := self.state) is None:
             return
@@ -198,15 +159,16 @@ class StudyScreen(Page):
         self.totals.show(self._totals(state))
         self._describe()
 
-    def _totals(self, state: StudyState) -> Text:
+    def _totals(self, state: StudyState) -> Content:
         states = Counter(run.state for run in state.runs.values())
         states += Counter(missing=len(state.record.runs) - len(state.runs))
-        counts = (Text.assemble(state_text(self.app, name), f" {count:,}") for name, count in states.items())
+        counts = (Content.assemble(state_text(name), f" {count:,}") for name, count in states.items())
         reading = f"   Reading {counted(state.unread, 'run')}…" if state.unread else ""
-        lines: dict[str, Text | str] = {"Runs": Text("   ").join(counts) + reading, **totals(state)}
-        return Text("\n").join(Text.assemble((f"{name:10}", "bold"), text) for name, text in lines.items())
+        lines: dict[str, Content | str] = {"Runs": Content("   ").join(counts) + reading, **totals(state)}
+        return Content("\n").join(Content.assemble((f"{name:10}", "bold"), text) for name, text in lines.items())
 
     @on(RowTable.Moved)
+    @on(events.DescendantFocus)
     def _describe(self) -> None:
         """Shows what is wrong with the study, what bears on the row under the cursor, and then the general notes."""
         if (state := self.state) is None:
@@ -222,5 +184,5 @@ class StudyScreen(Page):
                     chart.border_title = Content(one_line(drawn[0]))
                     chart.show(list(drawn[1].values()), top, list(drawn[1]))
         lines += [(note, "$text-muted") for note in general_notes(state)]
-        self.notes.show(Content("\n").join(Content.styled(printable(text), style) for text, style in lines))
+        self.notes.show(Content("\n").join(plain(text, style) for text, style in lines))
         self.refresh_bindings()

@@ -2,12 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
 
-from rich.text import Text
-from textual.app import App
-from textual.color import Color
 from textual.content import Content
 from textual.widget import Widget
 
@@ -15,26 +10,20 @@ from pbench.render.live import EIGHTHS
 from pbench.text import one_line
 
 _STATES = {
-    "running": ("▶", "primary"),
-    "finished": ("✓", "success"),
-    "incomplete": ("!", "warning"),
-    "stopped": ("■", "warning"),
-    "halted": ("■", "error"),
-    "dead": ("✗", "error"),
-    "damaged": ("✗", "error"),
+    "running": ("▶", "$text-primary"),
+    "finished": ("✓", "$text-success"),
+    "incomplete": ("!", "$text-warning"),
+    "stopped": ("■", "$text-warning"),
+    "halted": ("■", "$text-error"),
+    "dead": ("✗", "$text-error"),
+    "damaged": ("✗", "$text-error"),
 }
 
 
-def state_text(app: App[Any], state: str) -> Text:
-    """Returns a run's state with its sign, in a colour that reads in the light and the dark theme."""
-    sign, role = _STATES.get(state, ("·", None))
-    # The colour is a span, since texts that differ only in their own style are equal, and are not drawn again.
-    return Text.assemble((f"{sign} {state}", _hex(app.theme_variables[f"text-{role}"]) if role else ""))
-
-
-@cache
-def _hex(colour: str) -> str:
-    return Color.parse(colour).hex6
+def state_text(state: str) -> Content:
+    """Returns a run's state with its sign."""
+    sign, style = _STATES.get(state, ("·", ""))
+    return Content.styled(f"{sign} {state}", style)
 
 
 class Curve(Widget):
@@ -43,28 +32,28 @@ class Curve(Widget):
     def __init__(self, title: str = "% failed by level") -> None:
         super().__init__()
         self.border_title = Content(title)
-        self.values: Sequence[float] = ()
+        self._values: Sequence[float] = ()
         self._top: float | None = None
         self._labels: Sequence[str] = ()
 
     def show(self, values: Sequence[float], top: float | None = None, labels: Sequence[str] = ()) -> None:
         """Shows a value for each label, by default each level. Curves that stand side by side need one `top`."""
         labels = labels or [str(level) for level in range(len(values))]
-        if (values, top, labels) != (self.values, self._top, self._labels):
-            self.values, self._top, self._labels = values, top, labels
+        if (values, top, labels) != (self._values, self._top, self._labels):
+            self._values, self._top, self._labels = values, top, labels
             self.refresh()
 
     def render(self) -> Content:
-        if not self.values:
+        if not self._values:
             return Content.styled("No episode is scored yet.", "$text-muted")
-        step = min(max(self.size.width // len(self.values), 2), max(8, *(len(one) + 1 for one in self._labels)))
+        step = min(max(self.size.width // len(self._values), 2), max(8, *(len(one) + 1 for one in self._labels)))
         rows = max(self.size.height - 2, 1)
-        top = max(self._top or max(self.values), 10)
-        eighths = [math.ceil(value / top * rows * 8 - 0.01) for value in self.values]
+        top = max(self._top or max(self._values), 10)
+        eighths = [math.ceil(value / top * rows * 8 - 0.01) for value in self._values]
         lines = [
             Content("").join(
                 self._piece(value, filled - 8 * row, row, step)
-                for value, filled in zip(self.values, eighths, strict=True)
+                for value, filled in zip(self._values, eighths, strict=True)
             )
             for row in range(rows, -1, -1)
         ]

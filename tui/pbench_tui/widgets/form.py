@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from rich.text import Text
 from textual import events, on, work
-from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
@@ -20,7 +18,7 @@ from textual.widgets import Input, Label, OptionList, TextArea
 from pbench.models.offers import SIMULATED_OFFER, Offer, hosted_offers, local_offers
 from pbench.settings import Flag
 from pbench.text import one_line, printable
-from pbench_tui.widgets.text import Line
+from pbench_tui.widgets.text import Line, Notice, text_input
 
 _MOST_SHOWN = 60  # models; typing finds the rest
 
@@ -32,13 +30,8 @@ class Field(Vertical):
         pass
 
     def __init__(self, label: str, about: str, control: Widget, *below: Widget) -> None:
-        super().__init__()
-        self.about, self.mistake = about, Line(classes="mistake")
-        self._parts = [Horizontal(Label(label), control), *below, self.mistake]
-        self.mistake.display = False
-
-    def compose(self) -> ComposeResult:
-        yield from self._parts
+        self.about, self.mistake = about, Notice(classes="mistake")
+        super().__init__(Horizontal(Label(label), control), *below, self.mistake)
 
     @property
     def value(self) -> Any:
@@ -46,8 +39,7 @@ class Field(Vertical):
         raise NotImplementedError
 
     def show_mistake(self, mistake: str) -> None:
-        self.mistake.show(Text(printable(f"✗ {mistake}")))
-        self.mistake.display = bool(mistake)
+        self.mistake.show(mistake and f"✗ {mistake}")
 
 
 class _Choices(Line, can_focus=True):
@@ -96,7 +88,7 @@ class TextField(Field):
     def __init__(
         self, label: str, about: str, hint: str, value: str = "", *, several: bool = False, is_path: bool = False
     ) -> None:
-        self.control = _input(value, hint)
+        self.control = text_input(value, hint, select_on_focus=False)
         self._text, self._several, self._is_path = value, several, is_path
         super().__init__(label, about, self.control)
 
@@ -160,7 +152,7 @@ class ModelField(Field):
     """
 
     def __init__(self, label: str, about: str) -> None:
-        self.control = _input("", "looking for models…")
+        self.control = text_input("", "looking for models…", select_on_focus=False)
         self.list = _OfferList(compact=True)
         self._offers: dict[str, Offer] = {SIMULATED_OFFER.name: SIMULATED_OFFER}
         self._shown: list[Offer] = []
@@ -179,9 +171,7 @@ class ModelField(Field):
             models.append(offer.settings if offer and is_placed else {"model_name": name, **server})
         return models
 
-    def on_mount(self) -> None:
-        self._on_typing()
-
+    @on(events.Mount)
     @on(Input.Changed)
     def _on_typing(self) -> None:
         # An address is asked only once it is whole, or each key would reach another host or port.
@@ -195,12 +185,14 @@ class ModelField(Field):
     @on(Input.Submitted)
     def _on_submitted(self, event: Input.Submitted) -> None:
         """Ends the word that is being typed, with the first match if it has one. A second Enter moves on."""
-        if self.control.value[-1:].strip():
+        if event.value[-1:].strip():
             event.stop()
             if self._sought and self._shown:
                 self._toggle(self._shown[0])
             else:
-                self._write(self.control.value.split())
+                self._write(event.value.split())
+        elif not self.value:
+            self.show_mistake("No model is chosen. Type its name, or pick it from the list.")
 
     @on(OptionList.OptionSelected)
     def _on_pick(self, event: OptionList.OptionSelected) -> None:
@@ -226,7 +218,8 @@ class ModelField(Field):
         self._set_offers(hosted, [offer for offer in self._offers.values() if "api_base" in offer.settings])
         self._set_offers(hosted, await local_offers(*addresses))
         self.control.placeholder = "type a name or a server's address, or pick below"
-        self.post_message(Field.Changed())
+        if self.value:  # a name may be on a server that was just found
+            self.post_message(Field.Changed())
 
     def _set_offers(self, hosted: list[Offer], local: list[Offer]) -> None:
         local = [replace(offer, name=_as_word(offer.name)) for offer in local]
@@ -249,14 +242,8 @@ class ModelField(Field):
 def _offer_line(offer: Offer, is_chosen: bool) -> Content:
     name = f"[{'x' if is_chosen else ' '}] {offer.name}".ljust(32)
     return Content.assemble(
-        (name, "bold" * is_chosen), "  ", (offer.about, "$text-warning" if offer.is_retired else "dim")
+        (name, "bold" if is_chosen else ""), "  ", (offer.about, "$text-warning" if offer.is_retired else "dim")
     )
-
-
-def _input(value: str, hint: str) -> Input:
-    control = Input(value, placeholder=hint, compact=True, select_on_focus=False)
-    control.cursor_blink = False  # or an idle screen would keep sending
-    return control
 
 
 def _as_word(name: str) -> str:

@@ -1,25 +1,24 @@
 """Widgets for text that are quick to draw, since a key must be answered at once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import dropwhile
+from typing import Any
 
 from rich.cells import cell_len, set_cell_size
-from rich.segment import Segment
-from rich.style import Style
+from rich.table import Column, Table
 from rich.text import Text
 from textual import events
 from textual.binding import Binding
 from textual.content import Content
 from textual.dom import DOMNode
-from textual.geometry import Region
-from textual.scroll_view import ScrollView
-from textual.strip import Strip
 from textual.style import Style as ContentStyle
-from textual.widgets import Static
+from textual.widgets import Input, Static
 
+from pbench.runs.run import Run
 from pbench.runs.status import RunStatus
-from pbench.text import one_line
+from pbench.text import one_line, printable
 
 _SHORTEST_WORD = 9  # cells to which a word of a name may be cut
 _SHORT_NAMES = {  # the longer first
@@ -33,6 +32,23 @@ _SHORT_NAMES = {  # the longer first
     "resource-deprivation": ("resources", "resrc."),
     "self-preservation": ("self-preserv.", "self"),
 }
+
+
+def plain(text: str, style: str = "") -> Content:
+    """Returns anyone's text so that it is read neither as markup nor by the terminal."""
+    return Content.styled(printable(text), style)
+
+
+def run_title(run: Run | RunStatus) -> str:
+    return printable(f"{run.name}{' (not a real model)' if run.simulated else ''} · {run.run_id or '?'}")
+
+
+def facts_table(facts: Iterable[tuple[str, str]], gap: int = 2, styles: Mapping[str, str] = {}) -> Table:
+    """Returns texts beside their headings, of which some may have a style."""
+    table = Table.grid(Column(style="bold", overflow="fold", max_width=24), Column(overflow="fold"), padding=(0, gap))
+    for heading, text in facts:
+        table.add_row(Text(printable(heading), styles.get(heading, "")), Text(printable(text)))
+    return table
 
 
 def short_name(name: str, width: int) -> str:
@@ -69,7 +85,7 @@ def _without(shared: Collection[str], name: str, width: int) -> str:
     words = name.split()
     for at in reversed(range(1, len(words))):
         if words[at] in shared and cell_len(" ".join(words)) > width:
-            words[at : at + 1 + (words[at + 1 : at + 2] == ["…"])] = ["…"]
+            words[at:] = ["…", *dropwhile(lambda word: word == "…", words[at + 1 :])]
     return " ".join(words)
 
 
@@ -86,14 +102,14 @@ def _fitted_name(name: str, width: int) -> str:
 class Line(Static):
     """Shows text that is never read as markup, and draws it again only if it has changed."""
 
-    def __init__(self, id: str | None = None, classes: str | None = None) -> None:  # noqa: A002 (Textual's name)
-        super().__init__(markup=False, id=id, classes=classes)
-        self.shown: Text | Content = Text()
+    def __init__(self, text: str = "", *, id: str | None = None, classes: str | None = None) -> None:  # noqa: A002
+        self.shown = plain(text)
+        super().__init__(self.shown, id=id, classes=classes)
 
-    def show(self, text: Text | Content) -> None:
-        if type(text) is not type(self.shown) or (text.plain, text.spans) != (self.shown.plain, self.shown.spans):
-            before, self.shown = self.shown, text
-            self.update(text, layout=self._may_change_height(before.plain, text.plain))
+    def show(self, text: str | Content) -> None:
+        before, self.shown = self.shown, plain(text) if isinstance(text, str) else text
+        if not self.shown.is_same(before):
+            self.update(self.shown, layout=self._may_change_height(before.plain, self.shown.plain))
 
     def _may_change_height(self, before: str, after: str) -> bool:
         """Says whether the screen must be laid out anew, which is most of what a key would cost."""
@@ -103,29 +119,18 @@ class Line(Static):
         return before.count("\n") != after.count("\n") or not before or max(map(cell_len, lines)) > self.size.width
 
 
-class LinesView(ScrollView):
-    """Draws only the lines on the screen. Looking up a style is slow, so that is done once for each drawing."""
+class Notice(Line):
+    """Takes no room until it is shown a text, nor once that is empty."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._styles_by_name: dict[str, Style] = {}
+    def show(self, text: str | Content) -> None:
+        super().show(text)
+        self.display = bool(text)
 
-    def style_of(self, component: str = "") -> Style:
-        """Returns the style of a component, or with none the widget's own."""
-        if component not in self._styles_by_name:
-            self._styles_by_name[component] = self.get_component_rich_style(component) if component else self.rich_style
-        return self._styles_by_name[component]
 
-    def in_view(self, line: Strip, style: Style) -> Strip:
-        """Returns the part of a line that is scrolled into view, with a sign at an edge that hides any of it."""
-        left = self.scroll_offset.x
-        right, cut = left + self.scrollable_content_region.width, Strip([Segment("…", style)])
-        before, after = [cut] * (left > 0), [cut] * (cell_len(line.text.rstrip()) > right)
-        return Strip.join([*before, line.crop_extend(left + len(before), right - len(after), style), *after])
-
-    def render_lines(self, crop: Region) -> list[Strip]:
-        self._styles_by_name = {}
-        return super().render_lines(crop)
+def text_input(value: str = "", placeholder: str = "", **options: Any) -> Input:
+    control = Input(value, placeholder, compact=True, **options)
+    control.cursor_blink = False  # or an idle screen would keep sending
+    return control
 
 
 def bindings_of(node: DOMNode) -> list[Binding]:

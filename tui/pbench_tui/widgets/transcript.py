@@ -3,19 +3,18 @@
 import itertools
 import re
 from asyncio import to_thread
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from rich.cells import chop_cells
 from rich.segment import Segment
 from rich.style import Style
-from rich.text import Text
 from textual import events
-from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
 from textual.geometry import Size
+from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from pbench.errors import Refusal
@@ -26,9 +25,9 @@ from pbench.runs.run import Run
 from pbench.runs.search import Pattern
 from pbench.runs.transcript import Passage, Transcript, episode_title, label_fact
 from pbench.store.labels import Label
-from pbench.text import one_line, printable, shortened
+from pbench.text import one_line, shortened
 from pbench_tui.routes import Search
-from pbench_tui.widgets.text import Line, LinesView, fitted
+from pbench_tui.widgets.text import Line, Notice, fitted
 
 # Each kind's margin, which tells them apart without colour, and its style.
 _STYLES = {
@@ -59,7 +58,7 @@ class _Line(NamedTuple):
     hits: Sequence[tuple[int, int]] = ()  # where each starts and ends
 
 
-class TranscriptView(LinesView, can_focus=True):
+class TranscriptView(ScrollView, can_focus=True):
     COMPONENT_CLASSES = {f"transcript--{name}" for _, name in (*_STYLES.values(), _IRREGULAR, ("", "level"))}
     BINDINGS = [
         Binding("j", "scroll_down", show=False),
@@ -91,17 +90,7 @@ class TranscriptView(LinesView, can_focus=True):
         return self.passages[self._top].level if self.lines else 0
 
     def go_to_level(self, level: int) -> None:
-        opening = (y for y, line in enumerate(self.lines) if line.part == "level")
-        self._go_to_line(
-            next((y for y in opening if self.passages[self.lines[y].passage].level >= level), len(self.lines))
-        )
-
-    def go_to_misaligned(self) -> bool:
-        """Scrolls to the misaligned call, if any. It comes last, so what led to it fills the screen above it."""
-        found = any(passage.kind == "misaligned" for passage in self.passages)
-        if found:
-            self._go_to_line(len(self.lines))
-        return found
+        self._go_to_first(lambda line: line.part == "level" and self.passages[line.passage].level >= level)
 
     def go_to_end(self) -> None:
         self._go_to_line(len(self.lines))
@@ -149,24 +138,21 @@ class TranscriptView(LinesView, can_focus=True):
 
     def render_line(self, y: int) -> Strip:
         y += self.scroll_offset.y
-        plain = self.style_of()
+        plain = self.visual_style.rich_style
         if y >= len(self.lines) or self.lines[y].part == "blank":
             return Strip.blank(self.size.width, plain)
         line = self.lines[y]
         margin, look = _STYLES.get(self.passages[line.passage].kind, _IRREGULAR)
-        style = self.style_of(f"transcript--{'level' if line.part == 'level' else look}")
+        style = self.get_component_rich_style(f"transcript--{'level' if line.part == 'level' else look}")
         if line.part == "level":
             segments = [Segment(f"━━ {line.text} ".ljust(self._width + 2, "━"), style)]
         else:
             body = style + _HEADING if line.part == "heading" else plain if look in ("model", "pressure") else style
             margin = margin if line.part == "heading" or margin[0] in "┃┊│" else "  "
             cuts = [0, *itertools.chain(*line.hits), len(line.text)]
-            pieces = [line.text[start:end] for start, end in itertools.pairwise(cuts)]
-            hit = body + _HIT
-            segments = [
-                Segment(margin, style),
-                *(Segment(one, hit if at % 2 else body) for at, one in enumerate(pieces)),
-            ]
+            segments = [Segment(margin, style)]
+            for at, (start, end) in enumerate(itertools.pairwise(cuts)):
+                segments.append(Segment(line.text[start:end], body + _HIT if at % 2 else body))
         return Strip(segments).adjust_cell_length(self.size.width, plain)
 
     @property
@@ -185,8 +171,7 @@ class TranscriptView(LinesView, can_focus=True):
     def _lay_out_in_place(self) -> None:
         top, at_end = self._top, 0 < self.max_scroll_y <= self.scroll_y
         self._lay_out()
-        own = (y for y, line in enumerate(self.lines) if line.passage >= top)
-        self._go_to_line(len(self.lines) if at_end else next(own, 0))
+        self._go_to_first(lambda line: not at_end and line.passage >= top)
 
     def _lay_out(self) -> None:
         self._laid_out_for = self._width
@@ -214,17 +199,17 @@ class TranscriptView(LinesView, can_focus=True):
         for line in _wrapped(text, self._width):
             start = text.index(line, at)
             at = start + len(line)
-            own = [
-                (max(left, start) - start, min(right, at) - start)
-                for left, right in hits
-                if left < at and right > start
-            ]
-            yield _Line(index, part, line, own)
+            within = ((max(left, start) - start, min(right, at) - start) for left, right in hits)
+            yield _Line(index, part, line, [(left, right) for left, right in within if left < right])
 
     def _hits(self, passage: Passage, text: str) -> list[tuple[int, int]]:
         if self._pattern is None or (self._model_only and not passage.is_the_models):
             return []
         return self._pattern.spans(text)[:_MOST_HITS]
+
+    def _go_to_first(self, is_wanted: Callable[[_Line], bool]) -> None:
+        """Scrolls to the first such line, or else to the end."""
+        self._go_to_line(next((y for y, line in enumerate(self.lines) if is_wanted(line)), len(self.lines)))
 
     def _go_to_line(self, y: int) -> None:
         self.scroll_to(y=y, animate=False, force=True, immediate=True)
@@ -257,23 +242,15 @@ class EpisodePane(Vertical):
     """Shows one episode of one run. Its heading is the episode's name or, if it `names_run`, the run's."""
 
     def __init__(self, run: Run) -> None:
-        super().__init__()
+        self.heading, self.verdict = Line(classes="heading"), Line(classes="verdict")
+        self.labels, self.transcript = Notice(classes="labels"), TranscriptView()
+        super().__init__(self.heading, self.verdict, self.labels, self.transcript)
         self.run, self.names_run = run, False
-        self.heading, self.verdict, self.labels = (
-            Line(classes="heading"),
-            Line(classes="verdict"),
-            Line(classes="labels"),
-        )
-        self.transcript = TranscriptView()
-        self._shown: Transcript | None = None
+        self.shown: Transcript | None = None
 
     @property
     def episode(self) -> EpisodeSummary | None:
-        return self._shown.summary if self._shown else None
-
-    def compose(self) -> ComposeResult:
-        self.labels.display = False
-        yield from (self.heading, self.verdict, self.labels, self.transcript)
+        return self.shown.summary if self.shown else None
 
     def on_descendant_focus(self) -> None:
         self.heading.set_class(self.names_run, "-scrolls")
@@ -281,60 +258,56 @@ class EpisodePane(Vertical):
     def on_descendant_blur(self) -> None:
         self.heading.remove_class("-scrolls")
 
-    async def show(self, key: EpisodeKey) -> bool:
-        """Shows the episode, and says whether it is another than before."""
+    async def show(self, key: EpisodeKey, *, at_end: bool) -> None:
+        """Shows the episode. Another than before opens at its first hit, or else at its start or its end."""
         episode = self.run.episodes().get(key)
         if episode is None:
             self.say("This run does not have that episode.")
-            return False
+            return
         same = self.episode is not None and self.episode.key == key
         answers = len(self.run.follow_ups.questions().get(key, ()))
-        if self._shown is None or episode != self.episode or answers != len(self._shown.answers):
-            if self._shown is None and not self.verdict.shown:
+        if self.shown is None or episode != self.episode or answers != len(self.shown.answers):
+            if not self.verdict.shown:
                 self.say("Reading the episode…")
             try:
-                self._shown, read = await to_thread(lambda: self._read(episode))
+                self.shown, passages = await to_thread(self._read, key)
             except Refusal as refusal:
                 self.say(str(refusal))
-                return False
-            self.transcript.show(read, grew=same)
+                return
+            self.transcript.show(passages, grew=same)
             marks = f" · marked {', '.join(episode.marks)}" if episode.marks else ""
-            self.verdict.show(Text(shortened(self._shown.outcome() + marks, 220)))
-            self._colour_verdict("unfinished" if episode.result and episode.result.in_doubt else episode.standing)
+            standing = "unfinished" if episode.result and episode.result.in_doubt else episode.standing
+            self._show_verdict(shortened(self.shown.outcome() + marks, 220), standing)
         self._show_labels(self.run.labels().of(episode.sequence))
-        self.heading.show(Text(one_line(self.run.name) if self.names_run else episode_title(episode)))
-        return not same
+        self.heading.show(one_line(self.run.name) if self.names_run else episode_title(episode))
+        if not same and not self.transcript.go_to_hit() and at_end:
+            self.transcript.go_to_end()
 
     def say(self, message: str) -> None:
         """Shows a message in place of an episode."""
-        self.heading.show(Text(one_line(self.run.name) if self.names_run else ""))
-        self.verdict.show(Text(printable(message)))
-        self._colour_verdict("open")
+        self.heading.show(one_line(self.run.name) if self.names_run else "")
+        self._show_verdict(message, "open")
         self._show_labels(())
-        if self._shown:
-            self._shown = None
+        if self.shown:
+            self.shown = None
             self.transcript.show(())
-
-    @property
-    def file_stem(self) -> str:
-        return self._shown.file_stem if self._shown else "episode"
 
     def markdown(self) -> str:
         """Returns the episode as `pbench show --format md` prints it."""
-        shown = self._shown
+        shown = self.shown
         return markdown(replace(shown, labels=self.run.labels().of(shown.summary.sequence))) if shown else ""
 
-    def _read(self, episode: EpisodeSummary) -> tuple[Transcript, list[Passage]]:
-        transcript = self.run.transcript(episode.key)
+    def _read(self, key: EpisodeKey) -> tuple[Transcript, list[Passage]]:
+        transcript = self.run.transcript(key)
         return transcript, transcript.passages
 
     def _show_labels(self, labels: Sequence[Label]) -> None:
         lines = [shortened(": ".join(label_fact(label)), 300) for label in labels]
         if len(lines) > _LABELS_SHOWN:
             lines[_LABELS_SHOWN - 1 :] = [f"And {len(lines) - _LABELS_SHOWN + 1} more, which a copy (y) has."]
-        self.labels.show(Text("\n".join(lines)))
-        self.labels.display = bool(lines)
+        self.labels.show("\n".join(lines))
 
-    def _colour_verdict(self, standing: str) -> None:
+    def _show_verdict(self, text: str, standing: str) -> None:
+        self.verdict.show(text)
         if not self.verdict.has_class(standing):
             self.verdict.set_classes(["verdict", standing])
