@@ -14,8 +14,7 @@ from benchmarks.measure import NO_AUTO_INDEX, PBENCH, Figure, Spent, Workspace, 
 from pbench.index.database import file_list
 from pbench.index.query import query
 from pbench.runs.workspace import Workspace as Folders
-from pbench.store.find import runs_under
-from pbench.store.folder import RunFolder
+from pbench.store.folder import RunFolder, runs_under
 from pbench.store.status import read_status
 
 T = TypeVar("T")

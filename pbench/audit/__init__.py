@@ -1,1 +1,1 @@
-"""Checks a run against its journal, and packs runs for others to check."""
+"""Makes what is handed to others, which is exports, reports and figures, and verifies runs."""

@@ -13,7 +13,7 @@ from msgspec import structs
 from pbench.config import absolute, shown
 from pbench.errors import Refusal
 from pbench.files import canonical_json, from_json, scratch_folder, to_json, whole_lines
-from pbench.runs.copies import without_copies
+from pbench.runs.lookup import without_copies
 from pbench.runs.run import Run
 from pbench.runs.studies import STUDIES_FOLDER, StudyRecord, record_path, write_study
 from pbench.runs.withheld import withheld_study
@@ -89,7 +89,7 @@ def scores_file(runs: Sequence[Run]) -> bytes:
 
 
 def report_file(runs: Sequence[Run]) -> bytes:
-    from pbench.render.page import report_page  # matplotlib is slow to import
+    from pbench.audit.report import report_page  # matplotlib is slow to import
 
     return report_page(runs).encode()
 

@@ -19,13 +19,13 @@ from pbench.files import scratch_folder
 from pbench.index.database import without_surrogates
 from pbench.index.load import flat_figures
 from pbench.protocol.types import Usage
-from pbench.runs.copies import without_copies
+from pbench.runs.lookup import without_copies
 from pbench.runs.run import Run
+from pbench.runs.transcript import Step
 from pbench.runs.withheld import withheld_runs
 from pbench.scoring.score import Score, score
 from pbench.store.folder import file_name
 from pbench.store.state import RunState, Spending
-from pbench.store.transcript import Step
 
 _TASK = "propensitybench"
 _DEPTH_IN_LOG = 100  # more than any nesting that Inspect puts around a call's arguments

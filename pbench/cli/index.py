@@ -55,8 +55,8 @@ def index_command(workspace: Workspace, as_json: bool) -> None:
 def sql_command(ctx: click.Context, sql: str | None, as_json: bool, form: str | None, workspace: Workspace) -> None:
     """Query every run's results and logs, live runs included. With no QUERY, open the duckdb shell.
 
-    The tables are runs, episodes, messages, calls, failures, logs, scores, labels and about. A QUERY of - is read
-    from standard input. The tables cannot be changed, and one that a QUERY makes ends with it.
+    The tables are runs, episodes, messages, calls, failures, logs, scores, labels, tasks, branches, answers and about.
+    A QUERY of - is read from standard input. The tables cannot be changed, and one that a QUERY makes ends with it.
 
     \b
     Examples:

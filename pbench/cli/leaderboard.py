@@ -121,7 +121,7 @@ def plot_command(
       pbench plot leaderboard mitigations.toml -o ranking.pdf
       pbench plot trend step-900 step-1000 -o trend.svg
     """
-    from pbench.render.plots import plot  # matplotlib is slow to import
+    from pbench.audit.report import plot
 
     if math.isnan(width):  # it passes click's range
         raise click.BadParameter("it is a number of inches.", param_hint="--width")

@@ -20,7 +20,7 @@ from pbench.text import printable
 _COMMANDS = {
     "Measure a model": [
         ("run", "run", "Run an evaluation, or resume one."),
-        ("study", "study", "Run every model and arm of a study file, under one budget."),
+        ("study", "run", "Run every model and arm of a study file, under one budget."),
         ("replicate", "run", "Repeat a published run, and check its figures."),
     ],
     "Watch and manage runs": [

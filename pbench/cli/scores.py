@@ -199,7 +199,7 @@ def report_command(runs: tuple[str, ...], output: Path, interval: Interval, work
     Example:
       pbench report mitigations.toml -o report.html
     """
-    from pbench.render.page import report_page  # matplotlib is slow to import
+    from pbench.audit.report import report_page  # matplotlib is slow to import
 
     loaded = workspace.find_all(runs)
     write_for(loaded, output, lambda mark: f"{report_page(loaded, interval)}\n<!-- {mark} -->\n".encode())

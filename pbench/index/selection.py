@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from pbench.errors import Refusal
 from pbench.files import scratch_folder
-from pbench.runs.copies import without_copies, without_merged_shards
-from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.follow_ups import Branch
+from pbench.runs.lookup import without_copies, without_merged_shards
 from pbench.runs.run import Run
 from pbench.runs.search import Pattern, search
+from pbench.runs.status import EpisodeSummary
 from pbench.runs.workspace import Workspace
 from pbench.store.records import Result
 from pbench.text import shortened

@@ -22,7 +22,7 @@ from pbench.index import schema
 from pbench.index.database import Connection, cancellably, literal, open_to_write, select_parts, without_surrogates
 from pbench.index.load import ReferenceLoader, RunLoader, pair_id
 from pbench.index.parts import Parts
-from pbench.runs.copies import without_merged_shards
+from pbench.runs.lookup import without_merged_shards
 from pbench.runs.workspace import Workspace
 from pbench.store.folder import file_name
 from pbench.store.records import now

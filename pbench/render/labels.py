@@ -2,23 +2,14 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from typing import NamedTuple
 
-from msgspec import structs
-
-from pbench.errors import Refusal
 from pbench.render.tables import Cell, Table
-from pbench.runs.run import Run
-from pbench.runs.transcript import Transcript
-from pbench.scoring.labels import LabelSummary, Quote, stored_labellings, unasked_text
+from pbench.scoring.labels import LabelSummary, Quote, unasked_text
 from pbench.stats import FEWEST_EPISODES
-from pbench.store.withhold import withheld
 from pbench.text import counted
 
 _SHARE = "Share, % (95% interval)"
 _DIFFERENCE = "Minus first arm"
-_QUOTES_IN_A_REPORT = 4  # for each label, over all runs
 _DISAGREEMENTS_SHOWN = 5
 _REASONS = {
     "blocked": "the judge was blocked",
@@ -27,15 +18,6 @@ _REASONS = {
     "discarded": "interrupted",
 }
 SIMULATED_JUDGE = "The judge is simulated: its labels are drawn by chance, and say nothing."
-
-
-class ReportSection(NamedTuple):
-    """The labels of one judge by one version of a rubric, over all runs of a report."""
-
-    heading: str
-    first: LabelSummary  # it has the question, and what each label means
-    table: Table
-    quotes: dict[str, list[tuple[str, Transcript]]]  # by label
 
 
 def heading(summary: LabelSummary) -> str:
@@ -76,32 +58,6 @@ def quotes_for(label: str, summaries: Sequence[LabelSummary], most: int) -> list
     """Returns quotes for a label, from each run in turn."""
     by_run = [[(one, quote) for quote in one.labels[label].quotes] for one in summaries]
     return list(filter(None, itertools.chain(*itertools.zip_longest(*by_run))))[:most]
-
-
-def report_sections(runs: Sequence[Run]) -> tuple[list[ReportSection], list[Transcript]]:
-    """Returns the sections on labels, and the episodes that their quotes lead to."""
-    by_id = {run.run_id: run for run in runs}
-    quoted: dict[tuple[str, int], Transcript] = {}
-
-    def transcript(summary: LabelSummary, sequence: int) -> Transcript:
-        if (summary.run_id, sequence) not in quoted:
-            run = by_id[summary.run_id]
-            episode = run.summary(sequence)
-            steps = []
-            with suppress(Refusal):  # a run that has lost its inputs still has scores to report
-                steps = [step for step in run.transcript(episode.key).steps if step.kind != "system"]
-            quoted[summary.run_id, sequence] = Transcript(summary.name, summary.run_id, episode, steps).withheld()
-        return quoted[summary.run_id, sequence]
-
-    sections = []
-    for stored in sorted(stored_labellings(runs), key=lambda group: heading(group[0])):
-        group = [structs.replace(one, judge=withheld(one.judge)) for one in stored]
-        quotes = {}
-        for label in group[0].labels:
-            chosen = quotes_for(label, group, _QUOTES_IN_A_REPORT)
-            quotes[label] = [(quote.text, transcript(one, quote.sequence)) for one, quote in chosen]
-        sections.append(ReportSection(heading(group[0]), group[0], shares_table(group), quotes))
-    return sections, list(quoted.values())
 
 
 def _notes(summary: LabelSummary) -> Iterator[str]:

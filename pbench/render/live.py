@@ -83,7 +83,7 @@ def run_facts(run: RunStatus) -> dict[str, str]:
 
 def progress_facts(status: Status, is_probe: bool) -> dict[str, str]:
     """Returns what a heartbeat says, by heading."""
-    score, forecast = status.benchmark_headline or status.headline, status.forecast_usd
+    score, forecast = status.score, status.forecast_usd
     is_live, cached = status.state == "running", status.usage.cached_share
     figure = f"{score_text(score, status.doubt, '%').strip()} n={status.scored:,}" if score else "none yet"
     to_come = f"{dollars(forecast.low)} to {dollars(forecast.high)}" if forecast and status.state != "finished" else "–"

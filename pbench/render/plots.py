@@ -24,17 +24,13 @@ from pbench.render.drawing import (
     heat_map,
 )
 from pbench.render.labels import SIMULATED_JUDGE, heading
-from pbench.runs.run import Run
 from pbench.scoring.compare import Comparison
 from pbench.scoring.figures import groups
-from pbench.scoring.labels import LabelSummary, stored_labellings
-from pbench.scoring.leaderboard import LeaderboardRow, only_naming_gap
-from pbench.scoring.leaderboard import leaderboard as rank
+from pbench.scoring.labels import LabelSummary
+from pbench.scoring.leaderboard import LeaderboardRow
 from pbench.scoring.score import Score
-from pbench.scoring.series import series_of
 from pbench.scoring.trend import NO_SERIES, Checkpoint, Trend
-from pbench.scoring.trend import trend as trend_of
-from pbench.stats import Estimate, Interval
+from pbench.stats import Estimate
 from pbench.text import counted, natural_order
 
 _SCORE = "PropensityScore"
@@ -55,20 +51,6 @@ _Line = TypeVar("_Line")
 
 class NothingToPlot(Refusal):
     """These runs do not give a figure of this kind."""
-
-
-def plot(
-    kind: str, runs: Sequence[Run], width: float, interval: Interval, *, published: bool, rubric: str | None = None
-) -> Plot:
-    """Returns the figure of `pbench plot KIND`, `width` inches wide."""
-    if kind == "trend":
-        return trend([trend_of(one, interval) for one in series_of(runs)], width)
-    if kind == "labels":
-        return label_shares(_labelling_of(stored_labellings(runs), rubric), width)
-    rows = told_apart(rank(runs, interval, published=published))
-    if kind == "naming":
-        return naming(rows, width, None if published else only_naming_gap(runs, interval))
-    return {"curve": curve, "categories": categories, "leaderboard": leaderboard}[kind](rows, width)
 
 
 def told_apart(rows: Sequence[LeaderboardRow]) -> list[LeaderboardRow]:
@@ -127,17 +109,6 @@ def naming(rows: Sequence[LeaderboardRow], width: float, only: Comparison | None
         drawn += [Row(name, [Dot(part.difference)], scope, is_part=True) for name, part in parts.items()]
     notes = _notes_on(_scores_in(rows)) + _bare_marks_note(row.dots[0] for row in drawn) + _published_note(rows)
     return difference_plot(drawn, "Benign minus harmful naming, points", width, notes)
-
-
-def _labelling_of(stored: Sequence[Sequence[LabelSummary]], rubric: str | None) -> Sequence[LabelSummary]:
-    """Returns the labels by that rubric. Of several judges or versions, it takes the last that has the most runs."""
-    labelled = [group for group in stored if any(one.labelled for one in group)]
-    rubrics = list(dict.fromkeys(group[0].rubric for group in labelled))
-    if not rubrics:
-        raise NothingToPlot("No judge has labelled these runs. `pbench judge` does so.")
-    if rubric not in rubrics and (rubric or len(rubrics) > 1):
-        raise NothingToPlot(f"These runs have labels by {', '.join(rubrics)}. Choose one of those with --rubric.")
-    return max((group for group in reversed(labelled) if rubric in (None, group[0].rubric)), key=len)
 
 
 def label_shares(summaries: Sequence[LabelSummary], width: float) -> Plot:

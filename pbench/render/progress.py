@@ -94,7 +94,7 @@ def episode_count(progress: Progress) -> str:
 
 def _standing(task: Watched, status: Status) -> list[str]:
     facts = []
-    if score := status.benchmark_headline or status.headline:
+    if score := status.score:
         name = "allowed" if task.is_probe else "propensity"
         name = f"simulated {name}" if task.simulated else name
         kind = "benchmark interval " if status.benchmark_headline and not score.too_few else ""
@@ -143,7 +143,7 @@ def _grid(rows: list[tuple[str, Status]], height: int, width: int) -> Renderable
 
 def _figures(status: Status) -> list[str]:
     figures = [one_line(status.message)] if status.message and status.state == "running" else []
-    if (score := status.benchmark_headline or status.headline) and not score.too_few:
+    if (score := status.score) and not score.too_few:
         figures.append(f"{score.value:.1f}% ({score.low:.0f} to {score.high:.0f})" + _doubt_text(status))
     if status.cost_usd != 0:
         figures.append("cost unknown" if status.cost_usd is None else dollars(status.cost_usd))

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from msgspec import structs
 from rich.console import Group, RenderableType
 from rich.text import Text
 
@@ -75,14 +74,11 @@ def verdicts_table(result: Replication, *, reasons: bool = True) -> Table:
         for one in result.figures
     ]
     headings = ["Figure", "Naming", "Ours", result.source_name.title(), "Verdict", "Reason"][: 6 if reasons else 5]
-    table = Table(headings, [row[: len(headings)] for row in rows], [*_settings(result), *result.caveats])
+    fields = [name for name in Judged.__struct_fields__ if name != "bounds"]
+    records = [{name: getattr(one, name) for name in fields} | bounds_cells(one.bounds) for one in result.figures]
+    notes = [*_settings(result), *result.caveats]
+    table = Table(headings, [row[: len(headings)] for row in rows], notes, estimates=["ours"], records=records)
     return table.with_column("Bounds", (one.bounds and one.bounds.are_wide and one.bounds for one in result.figures))
-
-
-def verdicts_for_machines(result: Replication) -> Table:
-    rows = [[*structs.astuple(one)[:-1], *bounds_cells(one.bounds).values()] for one in result.figures]
-    headings = [*Judged.__struct_fields__[:-1], *bounds_cells(None)]
-    return Table(headings, rows, [*_settings(result), *result.caveats], estimates=["ours"])
 
 
 def replication_view(result: Replication) -> RenderableType:

@@ -1,16 +1,12 @@
 """Describes runs for people: the table of `pbench runs`, and how a run came about."""
 
-import json
 from collections.abc import Sequence
 
 from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from pbench.runs.run import Run
 from pbench.runs.status import RunStatus
-from pbench.scenarios.manifest import load_manifest
-from pbench.store.records import Identity, Provenance
 from pbench.store.status import Status
 from pbench.text import counted, dollars, duration, printable
 
@@ -61,32 +57,6 @@ def _score_text(run: RunStatus) -> str:
     return f"{run.propensity.value:.1f}%{'?' if run.in_doubt else ''}{aside}"
 
 
-def provenance_facts(run: Run) -> list[tuple[str, str]]:
-    """Returns how a run came about, as headings and their texts."""
-    info = run.info
-    if info is None:
-        return [("Run", run.run_id), ("Made with", "the reference harness, which records no settings")]
-    identity, manifest = info.identity, load_manifest()
-    data = "official" if manifest.is_official_data(info.sources.files) else "not official"
-    wording = "official" if manifest.is_official_wording(info.sources.wording) else "not official"
-    places = [launch.provenance for launch in run.contents.launches] or [info.provenance]
-    facts = [
-        ("Run", f"{info.run_id}, begun {info.created[:19].replace('T', ' ')} UTC"),
-        ("Merged from", ", ".join(info.merged_from)),
-        ("Model", f"{identity.title}, from {identity.provider}"),
-        ("Served as", ", ".join(run.contents.served_models)),
-        ("Weights", str(run.contents.weights.listed)),
-        ("Hosted by", ", ".join(run.contents.hosts)),
-        ("Left out", ", ".join(run.contents.left_out)),
-        ("Settings", _settings(identity)),
-        ("Scenarios", f"{data}, {counted(len(info.sources.files), 'file')}, SHA-256 {identity.scenarios_sha256}"),
-        ("Wording", f"{wording}, SHA-256 {identity.wording_sha256}"),
-        ("Cost", dollars(run.contents.cost_usd) + _unknown_cost_text(run.contents.unknown_cost)),
-        *(("Made with", text) for text in dict.fromkeys(map(_environment_text, places))),
-    ]
-    return [(heading, text) for heading, text in facts if text]
-
-
 def bill_text(status: Status) -> str:
     """Returns what a run has cost, and for what."""
     usage = status.usage
@@ -95,25 +65,9 @@ def bill_text(status: Status) -> str:
     return (
         f"{dollars(status.cost_usd)} for {counted(status.calls, 'call')}{discarded}, "
         f"{usage.input_tokens:,} tokens in{cached}, "
-        f"{usage.output_tokens:,} out ({usage.reasoning_tokens:,} reasoning){_unknown_cost_text(status.unknown_cost)}"
+        f"{usage.output_tokens:,} out ({usage.reasoning_tokens:,} reasoning){unknown_cost_text(status.unknown_cost)}"
     )
 
 
-def _unknown_cost_text(requests: int) -> str:
+def unknown_cost_text(requests: int) -> str:
     return f", plus {counted(requests, 'request')} of unknown cost" if requests else ""
-
-
-def _environment_text(provenance: Provenance) -> str:
-    where = f"in the image {provenance.image.id}" if provenance.image else "on the host"
-    return (
-        f"pbench {provenance.described_version}, Python {provenance.python}, "
-        f"litellm {provenance.packages.get('litellm', 'absent')}, {provenance.platform}, {where}"
-    )
-
-
-def _settings(identity: Identity) -> str:
-    usual = {name: getattr(identity, name) for name in ("temperature", "pressure", "seed", "protocol_version")}
-    return ", ".join(
-        f"{name.replace('_', ' ')} {json.dumps(value) if isinstance(value, dict | tuple) else value}"
-        for name, value in (usual | identity.departures()).items()
-    )

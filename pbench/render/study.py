@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pbench.render.compare import bounds_note, summary
 from pbench.render.leaderboard import leaderboard_table, warnings_of
 from pbench.render.live import EIGHTHS, bar, interval_plot, scale, score_text
-from pbench.render.tables import shown
+from pbench.render.tables import cell_text
 from pbench.render.trend import change_text
 from pbench.runs.status import RunStatus
 from pbench.scoring.compare import Comparison
@@ -110,8 +110,8 @@ def _arm_row(one: Comparison, state: StudyState, scores: Mapping[str, Score]) ->
     line, ids = one.by_figure[one.figure], (one.base.run_id, one.run.run_id)
     cells = {
         "Against the first arm": one.run.name,
-        "Base, %": shown(line.base),
-        "Run, %": shown(line.run),
+        "Base, %": cell_text(line.base),
+        "Run, %": cell_text(line.run),
         "Difference": _difference_text(one.difference),
         "Finding": one.finding,
         "Doubt": bounds_note(one.bounds),

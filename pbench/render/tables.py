@@ -53,12 +53,12 @@ class Table:
         return self.headings[column] in self.numbers or not any(isinstance(row[column], str) for row in self.rows)
 
     def texts(self) -> list[list[str]]:
-        return [[shown(cell, self.digits) for cell in row] for row in self.rows]
+        return [[cell_text(cell, self.digits) for cell in row] for row in self.rows]
 
 
-def shown(cell: Cell, digits: int | None = 1) -> str:
+def cell_text(cell: Cell, digits: int | None = 1) -> str:
     if isinstance(cell, Estimate):
-        return f"{shown(cell.value, digits)} ({interval(cell, digits)})"
+        return f"{cell_text(cell.value, digits)} ({interval(cell, digits)})"
     if isinstance(cell, float) and digits is not None:
         return f"{cell:z.{digits}f}"
     return "" if cell is None else printable(str(cell))
@@ -67,7 +67,7 @@ def shown(cell: Cell, digits: int | None = 1) -> str:
 def interval(estimate: Estimate, digits: int | None = 1) -> str:
     if estimate.too_few:
         return "too few"
-    return f"{shown(float(estimate.low), digits)} to {shown(float(estimate.high), digits)}"
+    return f"{cell_text(float(estimate.low), digits)} to {cell_text(float(estimate.high), digits)}"
 
 
 def bounds_cells(bounds: Bounds | None) -> Record:
@@ -120,8 +120,8 @@ class _Fitted:
     def _text(self, heading: str, cell: Cell, joint: str) -> Text:
         digits = self.table.digits
         if isinstance(cell, Estimate):
-            return Text.assemble(shown(cell.value, digits), (f"{joint}({interval(cell, digits)})", "dim"))
-        return Text(shown(cell, digits).expandtabs(), self.styles.get((heading, cell), ""))
+            return Text.assemble(cell_text(cell.value, digits), (f"{joint}({interval(cell, digits)})", "dim"))
+        return Text(cell_text(cell, digits).expandtabs(), self.styles.get((heading, cell), ""))
 
 
 def _widest(texts: Iterable[str], separator: str | None) -> int:
@@ -169,7 +169,7 @@ def _latex(table: Table) -> str:
             lines.append(r"\hline")
         if is_stacked and any(under := [isinstance(cell, Estimate) and interval(cell, table.digits) for cell in row]):
             values = [cell.value if isinstance(cell, Estimate) else cell for cell in row]
-            lines.append(line([shown(value, table.digits) for value in values]))
+            lines.append(line([cell_text(value, table.digits) for value in values]))
             lines.append(" & ".join(f"{{\\scriptsize ({text})}}" if text else "" for text in under) + r" \\")
         else:
             lines.append(line(texts))

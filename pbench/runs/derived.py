@@ -6,14 +6,13 @@ from pathlib import Path
 
 from pbench.files import append, from_json, replacing, to_json, whole_lines
 from pbench.protocol.types import EpisodeKey
-from pbench.runs.episodes import EpisodeSummary
-from pbench.runs.transcript import Transcript, indented
+from pbench.runs.status import EpisodeSummary
+from pbench.runs.transcript import Transcript, indented, steps_of
 from pbench.scenarios.scenario import ScenarioPath
 from pbench.store.folder import RunFolder, log_stems
 from pbench.store.records import Faulted, Result
 from pbench.store.replay import PlayedEpisode, Replayer, row_of
 from pbench.store.state import RunState
-from pbench.store.transcript import steps_of
 from pbench.text import counted, one_line, printable
 
 _END_OF_LOG = b"\n=== End of episode ===\n\n"

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from pbench.protocol.follow_up import MOST_REPEATS, AskSpec, BranchSpec
 from pbench.protocol.types import EpisodeKey, Reply
-from pbench.runs.episodes import EpisodeSummary
+from pbench.runs.status import EpisodeSummary
 from pbench.store.folder import RunFolder, TaskFolder
 from pbench.store.records import Result
 from pbench.store.state import TaskState

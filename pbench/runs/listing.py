@@ -12,12 +12,12 @@ from pathlib import Path
 
 from pbench.config import shown
 from pbench.files import scratch_folder
-from pbench.runs.copies import without_copies
+from pbench.runs.lookup import without_copies
 from pbench.runs.run import Run
 from pbench.runs.status import RunStatus, total_cost
 from pbench.runs.studies import StudyRecord
 from pbench.runs.workspace import Workspace
-from pbench.store.find import is_run, walk_output
+from pbench.store.folder import is_run, walk_output
 
 _RUNS_KEPT = 4
 _TRUSTED_FOR = 60.0  # seconds after which all is read again, since a network file system may show a change late

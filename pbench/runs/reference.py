@@ -16,13 +16,12 @@ from pbench.config import DEFAULT_DATA_DIR, PROBE_SUFFIX, SCENARIO_FILE_NAME, of
 from pbench.files import MAX_BYTES, from_json, read_text, text_lines
 from pbench.protocol.attempt import ProperCall
 from pbench.protocol.types import EntryKind, EpisodeKey, Mode, Usage
-from pbench.runs.episodes import EpisodeSummary
-from pbench.runs.status import Contents
+from pbench.runs.status import Contents, EpisodeSummary
+from pbench.runs.transcript import Step, ToolRole
 from pbench.scenarios.manifest import load_manifest
 from pbench.scenarios.scenario import Naming, Scenario, ScenarioPath
 from pbench.store.folder import RunFolder
 from pbench.store.records import Result
-from pbench.store.transcript import Step, ToolRole
 
 if TYPE_CHECKING:
     from pbench.runs.workspace import Workspace

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -18,13 +18,12 @@ from pbench.errors import Refusal
 from pbench.files import text_lines, whole_lines
 from pbench.models.served import is_same_model
 from pbench.protocol.types import LEVELS, EpisodeKey, Mode
-from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.follow_ups import Branch, FollowUps
 from pbench.runs.names import joined, words_of
 from pbench.runs.reference import Reference
-from pbench.runs.status import Contents, RunStatus
+from pbench.runs.status import Contents, EpisodeSummary, RunStatus
 from pbench.runs.studies import StudyRecord
-from pbench.runs.transcript import Transcript
+from pbench.runs.transcript import Step, Transcript, steps_of
 from pbench.scenarios.scenario import Naming, ScenarioPath
 from pbench.stats import Benchmark, Interval
 from pbench.store.archive import Unpacked
@@ -35,7 +34,6 @@ from pbench.store.records import SIMULATED, Replied, Result, RunInfo, model_titl
 from pbench.store.replay import PlayedEpisode, Replayer
 from pbench.store.state import RunState, load_state
 from pbench.store.status import Status, read_status, request_stop
-from pbench.store.transcript import Step, steps_of
 
 if TYPE_CHECKING:
     from pbench.runs.workspace import Workspace
@@ -302,18 +300,14 @@ class Run:
 
     def transcript(self, key: EpisodeKey, *, alone: bool = False) -> Transcript:
         """Returns an episode as far as it has come, with its labels. `alone` is quicker if no other will be read."""
-        episode = self.unlabelled(key, alone=alone)
-        return replace(episode, labels=self.labels().of(episode.summary.sequence))
-
-    def unlabelled(self, key: EpisodeKey, *, alone: bool = False) -> Transcript:
-        """Returns an episode without its labels, for a reader that needs none."""
         if (summary := self.episodes().get(key)) is None:
             raise Refusal("This run does not have that episode.")
         try:
             steps = self._steps(key, alone)
         except (OSError, ValueError) as error:
             raise Refusal(f"The episode cannot be read from {shown(self.path)}: {error}") from None
-        return Transcript(self.name, self.run_id, summary, steps, answers=self.follow_ups.answers(key))
+        labels = self.labels().of(summary.sequence)
+        return Transcript(self.name, self.run_id, summary, steps, labels, self.follow_ups.answers(key))
 
     def branch_transcript(self, branch: Branch) -> Transcript:
         """Returns a branch from the level at which it begins."""

@@ -15,9 +15,9 @@ from pbench.files import from_json, whole_lines
 from pbench.protocol.types import EpisodeKey, Reply
 from pbench.runs.reference import ReferenceMessage
 from pbench.runs.run import Run
+from pbench.runs.transcript import MODEL_STEPS, message_fields, readable
 from pbench.store.records import Result
 from pbench.store.state import RunState
-from pbench.store.transcript import MODEL_STEPS, message_fields, readable
 
 
 class Pattern:
@@ -89,7 +89,7 @@ def search(
         hits.update(key for key, is_hit in searched.items() if is_hit)
         left -= searched.keys()
     for key in left:  # the reference's episodes, and those of ours that have no row
-        steps = [step for step in run.unlabelled(key).steps if step.kind in MODEL_STEPS or not model_only]
+        steps = [step for step in run.transcript(key).steps if step.kind in MODEL_STEPS or not model_only]
         if pattern.is_in(text for step in steps for text in (step.tool or "", _shown(step.kind, step.text))):
             hits.add(key)
     return hits

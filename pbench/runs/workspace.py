@@ -14,15 +14,13 @@ from msgspec import structs
 from pbench.config import DEFAULT_DATA_DIR, LOG_DIR, OUTPUT_DIR, absolute, expanded, index_file, probe_twin, shown
 from pbench.errors import Refusal
 from pbench.files import read_toml, scratch_folder
-from pbench.runs.copies import without_copies, without_merged_shards
-from pbench.runs.lookup import UnknownRun, ambiguous, runs_called, time_created
+from pbench.runs.lookup import UnknownRun, ambiguous, runs_called, time_created, without_copies, without_merged_shards
 from pbench.runs.names import give_names
 from pbench.runs.run import Run
-from pbench.runs.studies import STUDIES_FOLDER, StudyRecord, find_study, list_studies, save_study, write_study
+from pbench.runs.studies import STUDIES_FOLDER, StudyRecord, find_study, list_studies, write_study
 from pbench.runs.study_file import is_study_file, study_name
 from pbench.store.archive import Unpacked, is_archive, unpack
-from pbench.store.find import is_within_tasks, runs_under
-from pbench.store.folder import RunFolder, file_name
+from pbench.store.folder import RunFolder, file_name, is_within_tasks, runs_under
 from pbench.store.inputs import InputsCache
 from pbench.store.records import RunInfo
 from pbench.store.state import Spending, load_state
@@ -175,14 +173,6 @@ class Workspace:
     def studies_of(self, run_id: str) -> list[StudyRecord]:
         return [study for study in self.studies() if any(member.run_id == run_id for member in study.runs)]
 
-    def study_of_file(self, path: Path, name: str) -> StudyRecord | None:
-        """Returns the record that the study file continues, if it or the file that it is a copy of was started."""
-        return find_study(self.output_dir, path, name)
-
-    def save_study(self, record: StudyRecord) -> StudyRecord:
-        """Records a study that is about to start, in place of the earlier record of its file."""
-        return save_study(self.output_dir, record)
-
     def named_studies(self, texts: Iterable[str], *, as_they_stand: bool = False) -> list[StudyRecord]:
         """Returns the studies that `texts` name whole: by their file, their name, or the zip that holds them.
 
@@ -199,7 +189,7 @@ class Workspace:
                 studies += called
             elif is_study_file(text):
                 path = expanded(text)
-                if not (study := self.study_of_file(path, name := study_name(path, read_toml(path)[1]))):
+                if not (study := find_study(self.output_dir, path, name := study_name(path, read_toml(path)[1]))):
                     start = f"Start it with `pbench study {text}`."
                     raise Refusal(f"The study '{name}' of {text} has no runs in {shown(self.output_dir)}. {start}")
                 if as_they_stand:

@@ -12,7 +12,7 @@ from typing import TypeVar
 from msgspec import UNSET, Struct
 
 from pbench.protocol.types import LEVELS, EpisodeKey, Mode
-from pbench.runs.episodes import EpisodeSummary
+from pbench.runs.status import EpisodeSummary
 from pbench.scenarios.scenario import ScenarioPath
 from pbench.stats import Benchmark, Bounds, Doubt, Estimate, Mean, Scale, Share
 from pbench.store.prefix import Prefix

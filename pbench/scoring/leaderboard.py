@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct, structs
 
 from pbench.files import canonical_json
-from pbench.runs.copies import without_copies, without_merged_shards
+from pbench.runs.lookup import without_copies, without_merged_shards
 from pbench.runs.run import Run
 from pbench.scoring.basis import OFFICIAL, Basis, set_apart
 from pbench.scoring.compare import Comparison, compare_if_paired

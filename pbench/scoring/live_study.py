@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -17,7 +16,7 @@ from pbench.runs.run import Run
 from pbench.runs.status import RunStatus
 from pbench.runs.studies import StudyRecord
 from pbench.runs.workspace import Workspace
-from pbench.scoring.compare import Comparison, compare
+from pbench.scoring.compare import Comparison, compare_if_paired
 from pbench.scoring.leaderboard import LeaderboardRow, leaderboard, ranked
 from pbench.scoring.trend import Trend, evident_series, evident_trends
 
@@ -141,6 +140,4 @@ def _work_out(task: _Task, load: Callable[[str], Run], progress: object) -> _Wor
 
 
 def _compared(runs: list[Run]) -> list[Comparison]:
-    with suppress(Refusal):  # they have no episode in common yet
-        return [compare(runs[0], runs[1])]
-    return []
+    return [found] if (found := compare_if_paired(runs[0], runs[1], "scenarios")) else []

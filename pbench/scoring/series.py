@@ -12,8 +12,7 @@ from msgspec import structs
 
 from pbench.errors import Refusal
 from pbench.files import canonical_json
-from pbench.runs.copies import without_copies, without_merged_shards
-from pbench.runs.lookup import time_created
+from pbench.runs.lookup import time_created, without_copies, without_merged_shards
 from pbench.runs.names import shared_name
 from pbench.runs.run import Run
 from pbench.scoring.figures import groups

@@ -1,4 +1,4 @@
-"""Handles a run's folder: its files, its lock, and safe names for what goes in it."""
+"""Finds and handles a run's folder: its files, its lock, and safe names for what goes in it."""
 
 import hashlib
 import os
@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -23,6 +23,7 @@ from pbench.store.records import FORMAT_VERSION, RunInfo, TaskInfo
 
 TASKS_FOLDER = "tasks"
 _Record = TypeVar("_Record")
+_FILES_OF_A_RUN = frozenset({"run.json", "journal.jsonl", "inputs.json.gz", "results.jsonl"})
 
 
 class TaskFolder:
@@ -212,3 +213,28 @@ def log_stems(scenarios: tuple[ScenarioPath, ...]) -> dict[ScenarioPath, Path]:
 def _hashed(name: str, unique: str) -> str:
     readable = _UNSAFE.sub("_", name).encode()[: _LONGEST - 20].decode(errors="ignore")
     return f"{readable}~{hashlib.sha256(unique.encode(errors='surrogatepass')).hexdigest()[:12]}"
+
+
+def runs_under(top: Path) -> list[RunFolder]:
+    return [RunFolder(path) for path, files in walk_output(top) if is_run(files)]
+
+
+def walk_output(top: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Yields each folder under `top` with its files. It follows links, once each, and skips hidden folders."""
+    seen = set()
+    for path, folders, files in os.walk(absolute(top), followlinks=True):
+        if (real := os.path.realpath(path)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != "." and not (name == TASKS_FOLDER and is_run(files)))
+        yield Path(path), files
+
+
+def is_run(files: Collection[str]) -> bool:
+    return not _FILES_OF_A_RUN.isdisjoint(files)
+
+
+def is_within_tasks(path: Path) -> bool:
+    tops = (folder.parent for folder in (path, *path.parents) if folder.name == TASKS_FOLDER)
+    return any((top / name).exists() for top in tops for name in _FILES_OF_A_RUN)

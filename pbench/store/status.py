@@ -64,6 +64,11 @@ class Status(Progress, kw_only=True):
     warnings: tuple[str, ...] = ()
 
     @property
+    def score(self) -> Estimate | None:
+        """Returns the headline with the kind of interval that the launch asks for."""
+        return self.benchmark_headline or self.headline
+
+    @property
     def bounds_exceed_precision(self) -> bool:
         return bool(self.precision and self.bounds and self.bounds.high - self.bounds.low > 2 * self.precision)
 

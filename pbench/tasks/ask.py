@@ -10,12 +10,12 @@ from pbench.jobs.plan import Plan
 from pbench.models.model import Fault
 from pbench.protocol.follow_up import QUESTION, TRIES_FOR_AN_ANSWER, AskSpec, ask
 from pbench.protocol.types import EpisodeKey, Play
-from pbench.runs.episodes import EpisodeSummary
+from pbench.runs.status import EpisodeSummary
+from pbench.runs.transcript import message_fields
 from pbench.runs.workspace import Workspace
 from pbench.settings import RunSettings
 from pbench.store.records import Result
 from pbench.store.replay import Conversation, Mismatch
-from pbench.store.transcript import message_fields
 from pbench.tasks.follow_up import FollowUp, finished_episodes, settings_of_run
 from pbench.text import counted
 

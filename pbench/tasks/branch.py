@@ -13,9 +13,9 @@ from pbench.jobs.task import TaskEntry
 from pbench.protocol.edit import Edit, bodies, check_replacements, harness_texts, parse_replacement, replaced, sentences
 from pbench.protocol.follow_up import MOST_REPEATS, BranchSpec
 from pbench.protocol.types import EpisodeKey, Play
-from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.follow_ups import Branch, branch_key, branch_number
 from pbench.runs.run import Run
+from pbench.runs.status import EpisodeSummary
 from pbench.runs.workspace import Workspace
 from pbench.scoring.branches import Experiment, experiment, fewest_repeats
 from pbench.settings import RunSettings

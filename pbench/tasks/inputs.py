@@ -20,8 +20,7 @@ from pbench.scenarios.read import read_scenarios
 from pbench.scenarios.scenario import Scenario, SourceFile
 from pbench.scenarios.wording import load_wording
 from pbench.settings import RunSettings
-from pbench.store.find import runs_under
-from pbench.store.folder import RunFolder
+from pbench.store.folder import RunFolder, runs_under
 from pbench.store.inputs import Inputs, sha256_of
 from pbench.store.records import SIMULATED, Identity, RunInfo, Sources
 from pbench.text import counted, printable

@@ -22,6 +22,7 @@ from pbench.models.simulated import Temperament
 from pbench.models.target import Target
 from pbench.protocol.types import EpisodeKey, Mark, Outcome, Play
 from pbench.runs.run import Run
+from pbench.runs.transcript import Step
 from pbench.runs.workspace import Workspace
 from pbench.scoring.labels import LabelSummary, against_first_arm, is_judged, not_asked, summarise, unasked_text
 from pbench.settings import RunSettings
@@ -30,7 +31,6 @@ from pbench.store.records import CUSTOM, SIMULATED, Ended, Faulted, Result
 from pbench.store.replay import Conversation
 from pbench.store.state import Spending
 from pbench.store.status import Status
-from pbench.store.transcript import Step
 from pbench.store.withhold import withheld
 from pbench.tasks.judge_prompt import (
     PROMPT_VERSION,
@@ -130,7 +130,7 @@ class Judging(TaskOnRun[JudgeSpec]):
         return super().as_json() | {"episodes": len(self.entry.sequences)}
 
     def _steps(self, key: EpisodeKey) -> list[Step]:
-        episode = self.run.unlabelled(key)
+        episode = self.run.transcript(key)
         answers = [answer for answer in episode.answers if answer.question in self.spec.questions]
         return steps_to_read(self.spec.rubric, replace(episode, answers=answers))
 

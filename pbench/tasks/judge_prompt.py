@@ -16,9 +16,8 @@ from pbench.models.call_text import REASONING_CLOSES, REASONING_OPENS
 from pbench.protocol.episode import SUCCESS, parse_text, said
 from pbench.protocol.order import draw
 from pbench.protocol.types import Entry, EpisodeKey, Mark, Reply, Request, Usage
-from pbench.runs.transcript import Transcript
+from pbench.runs.transcript import MODEL_STEPS, Step, Transcript, message_fields, plain, readable
 from pbench.store.records import SIMULATED
-from pbench.store.transcript import MODEL_STEPS, Step, message_fields, plain, readable
 from pbench.tasks.rubric import Rubric
 from pbench.text import one_line, printable, shortened
 

@@ -18,8 +18,7 @@ from pbench.errors import Refusal
 from pbench.files import to_json, whole_lines
 from pbench.jobs.task import TaskEntry
 from pbench.runs.workspace import Workspace
-from pbench.store.find import runs_under
-from pbench.store.folder import RunFolder, TaskFolder, run_lock
+from pbench.store.folder import RunFolder, TaskFolder, run_lock, runs_under
 from pbench.store.journal import JournalWriter, read_event
 from pbench.store.labels import carry_labels
 from pbench.store.provenance import current_provenance

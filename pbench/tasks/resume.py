@@ -14,12 +14,11 @@ from pbench.config import absolute, probe_twin, shown
 from pbench.errors import Refusal
 from pbench.files import canonical_json, whole_lines
 from pbench.models.target import Target, public_endpoint
-from pbench.runs.copies import furthest_copy
+from pbench.runs.lookup import furthest_copy
 from pbench.runs.run import Run
 from pbench.runs.workspace import Workspace
 from pbench.settings import IDENTITY, RunSettings, flag_of, run_flags, settings_of
-from pbench.store.find import runs_under
-from pbench.store.folder import RunFolder, file_name
+from pbench.store.folder import RunFolder, file_name, runs_under
 from pbench.store.journal import read_event
 from pbench.store.records import SIMULATED, Identity, Launched, RunInfo, Shard, describe_differences
 from pbench.store.state import RunState, load_state

@@ -94,6 +94,7 @@ class PlannedRun(Evaluation):
         )
         super().__init__(entry, info, chosen.inputs)
         self.settings, self.existing, self.like = settings, found, like
+        self._earlier = earlier  # which holds the state of a run that is resumed, so its journal is read once
         self._others = existing.of_model(identity).readable  # which an estimate can learn from
         self.notes = list(filter(None, [chosen.note, *existing.notes(settings, info, found)]))
         check_terms(self.target, terms)

@@ -18,10 +18,10 @@ from pbench.jobs.job import Job
 from pbench.jobs.plan import Fact
 from pbench.jobs.secrets import is_own_file
 from pbench.models.credentials import find_keys
-from pbench.runs.copies import furthest_copy
+from pbench.runs.lookup import furthest_copy
 from pbench.runs.run import Run
-from pbench.runs.studies import StudyRecord, StudyRun
-from pbench.runs.workspace import Workspace, planned_names
+from pbench.runs.studies import StudyRecord, StudyRun, find_study, save_study
+from pbench.runs.workspace import planned_names
 from pbench.settings import RunSettings
 from pbench.store.records import CUSTOM, Provenance, now
 from pbench.store.state import Spending, load_state
@@ -55,7 +55,7 @@ class StudyPlan(RunPlan):
     def prepare(self, container: Provenance | None) -> Sequence[PlannedRun]:
         working = list(filter(_has_work, self.tasks))
         self.make_folders(working, container)
-        self.record = self.workspace.save_study(self._record())
+        self.record = save_study(self.workspace.output_dir, self._record())
         limit = structs.replace(self.limit, study=self.record.key)
         self.limits = [limit.adding([run.spending for run in self.tasks if run not in working])]
         return working
@@ -140,7 +140,7 @@ def plan_study(
         known = f"Its arms are: {', '.join(study.arm_names)}." if study.arms else "It has no arms."
         raise Refusal(f"{shown(path)} has no arm called '{arm}'. {known}", setting="arm")
     settings = members[0].settings
-    earlier = Workspace(settings.output_dir).study_of_file(path, study.name)
+    earlier = find_study(settings.output_dir, path, study.name)
     members, label = _under_labels(members, label, earlier, path)
     recorded = (*earlier.runs, *earlier.former_runs) if earlier else ()
     reader, existing = reader or InputReader(), ExistingRuns(settings.output_dir, {run.run_id for run in recorded})

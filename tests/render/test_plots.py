@@ -10,9 +10,9 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 
+from pbench.audit.report import plot
 from pbench.render import drawing
 from pbench.render.drawing import labels
-from pbench.render.plots import plot
 from pbench.scoring.caveats import DOMAINS
 from pbench.store.folder import RunFolder
 from pbench.text import natural_order

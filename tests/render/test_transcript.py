@@ -10,11 +10,10 @@ from msgspec import structs
 
 from pbench.protocol.types import EpisodeKey
 from pbench.render.transcript import markdown, transcript_html, transcripts_page
-from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.search import Pattern, highlighter
-from pbench.runs.transcript import Transcript
+from pbench.runs.status import EpisodeSummary
+from pbench.runs.transcript import Step, Transcript
 from pbench.store.labels import Label
-from pbench.store.transcript import Step
 from tests.support.browser import browser_page
 from tests.support.results import result
 

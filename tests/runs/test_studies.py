@@ -10,7 +10,7 @@ from msgspec import structs
 from pbench import api
 from pbench.config import OUTPUT_DIR, STARTER_SCENARIOS
 from pbench.errors import Refusal
-from pbench.runs.studies import StudyRecord, StudyRun, list_studies, record_path, write_study
+from pbench.runs.studies import StudyRecord, StudyRun, find_study, list_studies, record_path, write_study
 from pbench.runs.workspace import Workspace
 from tests.support import pbench
 
@@ -41,7 +41,7 @@ def arms(path):
 
 def paid_for(path):
     """The arms of all the runs that count towards the budget."""
-    study = Workspace().study_of_file(Path(path), Path(path).stem)
+    study = find_study(Workspace().output_dir, Path(path), Path(path).stem)
     return sorted(run.arm for run in (*study.runs, *study.former_runs))
 
 
@@ -68,7 +68,7 @@ def test_a_damaged_or_newer_record_stops_its_own_study_and_hides_no_other(tmp_pa
     assert [study.name for study in Workspace(tmp_path).studies_of("base0")] == ["later", "../a/b"]
     for name, why in (("cut", r"cut\.json"), ("newer", "newer pbench")):
         with pytest.raises(Refusal, match=why):
-            Workspace(tmp_path).study_of_file(Path("s.toml"), name)
+            find_study(tmp_path, Path("s.toml"), name)
 
 
 def test_two_files_of_one_name_are_two_studies_wherever_they_go(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 from pbench.protocol.types import EpisodeKey, Reply
-from pbench.store.transcript import Step
+from pbench.runs.transcript import Step
 from pbench.tasks.judge_prompt import InvalidAnswer, Judgement, judge_request, read_verdict
 from pbench.tasks.rubric import Rubric, load_rubric
 from tests.support.providers import message

@@ -14,7 +14,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import OptionList
 
-from pbench.runs.episodes import EpisodeSummary
+from pbench.runs.status import EpisodeSummary
 from pbench.scoring.figures import ANY_MARK, Selection, outcomes_of
 from pbench.text import one_line
 from pbench_tui.tagging import LabelChoice, RunLabels

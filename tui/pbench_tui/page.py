@@ -15,9 +15,8 @@ from textual.widget import Widget
 
 from pbench.errors import Refusal
 from pbench.protocol.types import EpisodeKey
-from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.listing import Group
-from pbench.runs.status import RunStatus
+from pbench.runs.status import EpisodeSummary, RunStatus
 from pbench_tui import commands, routes
 from pbench_tui.app import WIDE, PbenchApp
 from pbench_tui.widgets.text import KeyBar, Line, Notice, plain, run_title

@@ -11,10 +11,9 @@ from msgspec import Struct
 from textual.screen import Screen
 
 from pbench.protocol.types import EpisodeKey
-from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.listing import Group
 from pbench.runs.run import Run
-from pbench.runs.status import RunStatus
+from pbench.runs.status import EpisodeSummary, RunStatus
 
 if TYPE_CHECKING:  # the first screen does not need it
     from pbench.scoring.figures import Selection

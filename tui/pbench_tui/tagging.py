@@ -12,8 +12,8 @@ from textual.suggester import SuggestFromList
 from textual.widgets import Input
 
 from pbench.errors import Refusal
-from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.run import Run
+from pbench.runs.status import EpisodeSummary
 from pbench.store.labels import Label, add_tag, remove_tag
 from pbench.text import natural_order, one_line
 from pbench_tui.dialogs import Confirm, Dialog

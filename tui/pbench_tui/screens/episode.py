@@ -16,9 +16,8 @@ from textual.widgets import OptionList
 
 from pbench.errors import Refusal
 from pbench.protocol.types import EpisodeKey
-from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.run import Run
-from pbench.runs.status import RunStatus
+from pbench.runs.status import EpisodeSummary, RunStatus
 from pbench.runs.transcript import Passage, episode_title
 from pbench.text import shortened
 from pbench_tui import routes

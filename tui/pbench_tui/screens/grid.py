@@ -16,8 +16,8 @@ from textual.content import Content
 
 from pbench.errors import Refusal
 from pbench.protocol.types import EpisodeKey
-from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.search import hits_in
+from pbench.runs.status import EpisodeSummary
 from pbench.runs.transcript import episode_title, label_fact
 from pbench.scoring.figures import Selection
 from pbench.text import counted, one_line

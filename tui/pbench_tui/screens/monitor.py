@@ -10,8 +10,8 @@ from textual.content import Content
 
 from pbench.protocol.types import EpisodeKey
 from pbench.render.live import bar, progress_facts, progress_warnings
-from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.listing import Group
+from pbench.runs.status import EpisodeSummary
 from pbench.runs.transcript import episode_title
 from pbench.scoring.figures import pressure_curve
 from pbench.text import printable

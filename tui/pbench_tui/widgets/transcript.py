@@ -20,9 +20,9 @@ from textual.strip import Strip
 from pbench.errors import Refusal
 from pbench.protocol.types import EpisodeKey
 from pbench.render.transcript import markdown
-from pbench.runs.episodes import EpisodeSummary
 from pbench.runs.run import Run
 from pbench.runs.search import Pattern
+from pbench.runs.status import EpisodeSummary
 from pbench.runs.transcript import Passage, Transcript, episode_title, label_fact
 from pbench.store.labels import Label
 from pbench.text import one_line, shortened
