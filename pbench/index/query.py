@@ -6,6 +6,7 @@ A query reads the parts, so it never opens the DuckDB file. The shell is on the 
 import re
 import signal
 import subprocess
+import sys
 import weakref
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -37,7 +38,6 @@ from pbench.runs.workspace import Workspace
 Parameters = Sequence[Any] | Mapping[str, Any]  # for `?` or for `$name`
 _Closing = Callable[[Connection], AbstractContextManager[Connection]]
 
-_BATCH_ROWS = 1000
 _CATALOGUE = re.compile(r"comment|duckdb_|information_schema", re.IGNORECASE)  # only these can see the comments
 _FIGURE = re.compile(r"propensity|zero_pressure|allowed|by_level", re.IGNORECASE)
 _CHANGING = {"CREATE", "CREATE_FUNC", "ALTER", "DROP", "INSERT", "UPDATE", "DELETE", "MERGE_INTO"}  # statement types
@@ -66,7 +66,7 @@ class Answer:
 def query(workspace: Workspace, sql: str, parameters: Parameters = (), **options: Any) -> Answer:
     """Answers a query at once. The `options` are those of `query_in_batches`."""
     try:
-        *batches, last = query_in_batches(workspace, sql, None, parameters, **options)
+        *batches, last = query_in_batches(workspace, sql, None, parameters, batch_rows=sys.maxsize, **options)
     except WrongQuery as error:
         tables_are = f"The tables are {', '.join(TABLES)}. They cannot be changed. DESCRIBE lists their columns."
         raise WrongQuery(f"{error}\n\n{tables_are}") from None
@@ -82,6 +82,7 @@ def query_in_batches(
     run_id: str | None = None,
     confined: bool = False,
     most_rows: int | None = None,
+    batch_rows: int = 1000,
 ) -> Generator[Answer, None, None]:
     """Yields the rows of a query some at a time, in little memory. The last answer has no rows, and all problems.
 
@@ -99,7 +100,7 @@ def query_in_batches(
                 connection.execute(f"SET allowed_directories = [{literal(workspace.index_parts)}]; {_CONFINE}")
             run(connection.execute, sql, parameters or None)
             names = _distinct([column[0] for column in connection.description or ()])
-            while names and (rows := run(connection.fetchmany, most_rows or _BATCH_ROWS)):
+            while names and (rows := run(connection.fetchmany, most_rows or batch_rows)):
                 if cancelled and cancelled.is_set():
                     raise Refusal("The query was cancelled.")
                 yield Answer(names, rows, problems)

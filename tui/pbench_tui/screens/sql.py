@@ -29,6 +29,7 @@ from pbench_tui.widgets.text import Line, facts_table, plain
 
 _T = TypeVar("_T")
 _WIDEST_COLUMN = 40  # cells; the last column may take the rest of the screen
+_PROBLEMS_SHOWN = 3
 _ROWS_MEASURED = 200
 _WELCOME = """Write a query, and press Ctrl-R, or end it with ; and press Enter.
 
@@ -254,8 +255,9 @@ class SqlScreen(Page):
             has_runs = self.listing.index.has_output
             self._show_notice(Content("No rows." if has_runs else "No rows, since there are no runs yet."))
         if result.problems:
-            more = f" (And {len(result.problems) - 1:,} more, in about.problems.)" if result.problems[1:] else ""
-            self.pbench.tell(result.problems[0] + more, "warning")
+            others = len(result.problems) - _PROBLEMS_SHOWN
+            more = f"\nAnd {others:,} more, which `pbench sql` prints with this query." if others > 0 else ""
+            self.pbench.tell("\n".join(result.problems[:_PROBLEMS_SHOWN]) + more, "warning")
             summary += f". {counted(len(result.problems), 'warning')}"
         self._summary = f"{summary}."
 
