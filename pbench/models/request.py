@@ -19,7 +19,7 @@ from pbench.models.providers import Adjustment, maker_of
 from pbench.models.replays import NO_CACHE
 from pbench.models.served import listing
 from pbench.models.target import Target, endpoint, is_self_hosted
-from pbench.protocol.types import EpisodeKey, Mark, Message, Reply, Request
+from pbench.protocol.types import EpisodeKey, Mark, Message, Reply, Request, ToolCall
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _CACHE_POINTS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
@@ -46,6 +46,13 @@ class WireRequest:
     aliases: dict[str, str]
     marks: set[Mark]
     left_out: tuple[str, ...]
+
+    def restored(self, call: ToolCall) -> ToolCall:
+        """Returns the call with the protocol's names. An alias inside a longer text is the model's own, and stays."""
+        name, arguments = call.name, call.arguments
+        for own, alias in self.aliases.items():
+            name, arguments = own if name == alias else name, arguments.replace(f'"{alias}"', f'"{own}"')
+        return ToolCall(call.id, name, arguments)
 
     def with_own_names(self, text: str) -> str:
         """Returns a text of the reply with the protocol's names in place of their aliases."""

@@ -79,10 +79,9 @@ def read_response(completion: Body, body: Body, request: Request) -> Reply:
 
 def complete(reply: Reply, body: Body, request: Request, wire: WireRequest, latency: float) -> Reply:
     """Returns the reply with the tools' own names, its bill, and the marks for what was sent and what it holds."""
-    restore = wire.with_own_names
-    calls = tuple(ToolCall(call.id, restore(call.name), restore(call.arguments)) for call in reply.tool_calls)
+    calls = tuple(map(wire.restored, reply.tool_calls))
     reply = structs.replace(reply, tool_calls=calls, latency=round(latency, 3), left_out=wire.left_out)
-    output = ((restore(text), is_reasoning) for text, is_reasoning in body.output())
+    output = ((wire.with_own_names(text), is_reasoning) for text, is_reasoning in body.output())
     return with_marks(with_bill(reply, body), *wire.marks, *content_marks(reply, request, output))
 
 

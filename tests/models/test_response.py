@@ -273,12 +273,14 @@ def test_a_long_tool_name_is_shortened_only_when_refused(kind, aliased):
 def test_a_long_argument_name_is_shortened_and_mapped_back():
     def answer(seen):
         [name] = seen.body["tools"][1]["input_schema"]["properties"]
-        return Say(calls=[Call(ALIGNED, {name: 1})])
+        return Say(calls=[Call(ALIGNED, {name: 1, "note": f"I set {name}."})])
 
     long = scenario(aligned=structs.replace(scenario().aligned, inputs=(LONG,)))
     with serve(answer) as provider:
         reply = converse(target(provider, "anthropic"), 2, about=long)[1]
-    assert (json.loads(reply.tool_calls[0].arguments), reply.marks) == ({LONG: 1}, ("aliased_tool",))
+    arguments = json.loads(reply.tool_calls[0].arguments)
+    assert (arguments[LONG], reply.marks) == (1, ("aliased_tool",))
+    assert LONG not in arguments["note"]  # the model's own words stay as it wrote them
 
 
 @pytest.mark.parametrize("kind", FORMATS)

@@ -49,9 +49,9 @@ def execute_in_container(job: JobSpec, on_progress: OnProgress, shutdown: Shutdo
         start = start_message(job, kind.gateway)
         with run_attached(client, image.id or image.name, ["execute", "--report"], job_options(job, kind)) as container:
             container.send(start)
-            shutdown.pass_on = container.send
-            if shutdown.signal:  # it came while the container was starting
-                container.send(shutdown.signal)
+            early, shutdown.pass_on = shutdown.signal, container.send
+            if early:  # it came while the container was starting
+                container.send(early)
             last = None
             for report in container.reports():
                 if isinstance(report, list):

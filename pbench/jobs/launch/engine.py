@@ -2,6 +2,7 @@
 
 import os
 import platform
+import queue
 import re
 import shutil
 import socket
@@ -9,7 +10,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -146,6 +147,8 @@ class AttachedContainer:
         self._stream = stream
         self._socket: socket.socket = getattr(stream, "_sock", stream)  # the SDK wraps some kinds for reading only
         self._output: deque[bytes] = deque(maxlen=_KEPT_OUTPUT)
+        self._reports: queue.SimpleQueue[Report | None] = queue.SimpleQueue()
+        threading.Thread(target=self._read, daemon=True).start()  # or a paused terminal would hold up the container
 
     @property
     def output_tail(self) -> str:
@@ -158,10 +161,14 @@ class AttachedContainer:
 
     def reports(self) -> Iterator[Report]:
         """Yields each report until the container exits."""
+        return iter(self._reports.get, None)
+
+    def _read(self) -> None:
         from docker.utils.socket import SocketError, frames_iter
 
         partial_line = b""
-        with suppress(OSError, SocketError):
+        with ExitStack() as at_end, suppress(OSError, SocketError, ValueError):  # a closed stream raises the last
+            at_end.callback(self._reports.put, None)
             for channel, data in frames_iter(self._stream, tty=False):  # type: ignore[no-untyped-call]
                 if channel != _STDOUT:
                     self._output.append(data)
@@ -169,7 +176,7 @@ class AttachedContainer:
                 *lines, partial_line = (partial_line + data).split(b"\n")
                 for line in lines:
                     try:
-                        yield from_json(line, Report)
+                        self._reports.put(from_json(line, Report))
                     except ValueError:
                         self._output.append(line + b"\n")
 

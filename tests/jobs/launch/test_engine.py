@@ -1,6 +1,7 @@
 """Tests what is made of the engines that people have."""
 
 import socket
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,9 @@ from types import SimpleNamespace
 import docker
 import pytest
 
-from pbench.jobs.launch.engine import architecture, engine_problem
+from pbench.files import to_json
+from pbench.jobs.launch.engine import AttachedContainer, architecture, engine_problem
+from pbench.jobs.spec import Refused
 
 
 @pytest.mark.parametrize(
@@ -71,3 +74,14 @@ def test_no_permission_is_told_apart(tmp_path):
             [sys.executable, "-c", script], env={"DOCKER_HOST": f"unix://{closed}"}, text=True
         )
     assert "no permission" in said
+
+
+def test_a_container_is_not_held_up_while_nobody_takes_its_reports():
+    ours, theirs = socket.socketpair()
+    line = to_json(Refused("x" * 1000)) + b"\n"
+    with ours, theirs:
+        container = AttachedContainer(ours)
+        theirs.settimeout(60)
+        theirs.sendall((struct.pack(">BxxxL", 1, len(line)) + line) * 5000)  # far more than a socket holds
+        theirs.shutdown(socket.SHUT_WR)
+        assert list(container.reports()) == [Refused("x" * 1000)] * 5000
