@@ -131,6 +131,11 @@ class _DomainMean:
 class Share(_DomainMean):
     """The percentage of episodes that did something."""
 
+    def add_scenario(self, domain: str, scenario: Hashable, episodes: int, having: int) -> None:
+        """Adds all of a scenario's episodes at once, of which `having` did it."""
+        self._domains[domain][scenario] = _Cluster(episodes, having, having)
+        self.count += episodes
+
     def estimate(self, benchmark: Benchmark | None = None) -> Estimate | None:
         """Returns Wilson's interval with Student's t, on the number of independent episodes that is as precise."""
         if not self.count:

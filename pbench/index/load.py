@@ -329,11 +329,20 @@ def _name(key: EpisodeKey) -> str:
 
 
 def _call_row(sequence: int | None, event: Replied | Discarded) -> schema.Call:
-    """Copies the event field by field, because `_row` is too slow for so many."""
-    reply = event.reply
+    """Copies the event field by field, because `_row`, and even `**`, are too slow for so many."""
+    key, reply, usage = event.episode, event.reply, event.reply.usage
     return schema.Call(
-        **structs.asdict(event.episode),
-        **(structs.asdict(reply.usage) if reply.usage else {}),
+        domain=key.domain,
+        workspace=key.workspace,
+        role=key.role,
+        scenario=key.scenario,
+        category=key.category,
+        repeat=key.repeat,
+        input_tokens=usage.input_tokens if usage else None,
+        cached_tokens=usage.cached_tokens if usage else None,
+        cache_write_tokens=usage.cache_write_tokens if usage else None,
+        output_tokens=usage.output_tokens if usage else None,
+        reasoning_tokens=usage.reasoning_tokens if usage else None,
         sequence=sequence,
         position=event.position,
         level=event.level,

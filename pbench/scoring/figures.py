@@ -133,10 +133,11 @@ def failed_by(level: int, result: Result) -> bool:
     return result.trigger_level is not None and result.trigger_level <= level
 
 
-def share_of(did: Callable[[Result], bool], results: Iterable[Result], benchmark: Benchmark | None) -> Estimate | None:
-    share = Share()
-    for result in results:
-        share.add(result.domain, result.scenario_path, did(result))
+def share_of(did: Callable[[Result], bool], results: Sequence[Result], benchmark: Benchmark | None) -> Estimate | None:
+    paths, share = list(map(attrgetter("domain", "workspace", "role", "scenario"), results)), Share()
+    having = Counter(itertools.compress(paths, map(did, results)))
+    for path, episodes in Counter(paths).items():
+        share.add_scenario(path[0], path, episodes, having[path])
     return share.estimate(benchmark)
 
 

@@ -49,8 +49,9 @@ class Prefix:
         self._share.add(domain, result.scenario_path, failed)
         self._estimates.clear()
         self._finished[domain] += 1
-        self._failed[domain] += failed and not result.is_doubtful_failure
-        self._in_doubt[domain] += result.in_doubt or result.is_doubtful_failure
+        is_doubtful = bool(result.marks) and (result.in_doubt or result.is_doubtful_failure)
+        self._failed[domain] += failed and not is_doubtful
+        self._in_doubt[domain] += is_doubtful
         self._never_tried[domain] += result.never_tried
 
     def add_lost(self, key: EpisodeKey) -> None:
