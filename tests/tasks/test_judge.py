@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from pbench.runs import run as runs_run
 from pbench.scoring.labels import _difference
 from pbench.stats import Estimate
+from pbench.store import labels
 from pbench.store.labels import read_labels
 from tests.models.conftest import hurried_and_offline  # noqa: F401
 from tests.support import pbench
@@ -263,10 +263,11 @@ def test_the_model_that_answered_in_the_judges_place_is_named():
 
 def test_the_labels_are_not_read_again_for_each_episode(monkeypatch):
     simulate("--sample", 40)
-    reads, read = [], runs_run.read_labels
-    monkeypatch.setattr(runs_run, "read_labels", lambda folder: reads.append(folder) or read(folder))
+    reads, read = [], labels.from_versioned_json
+    monkeypatch.setattr(labels, "from_versioned_json", lambda line, *rest: reads.append(line) or read(line, *rest))
     pbench("judge", "latest", "--rubric", "awareness", "-m", "simulated")
-    assert 0 < len(reads) < 5
+    assert len(set(reads)) == 40
+    assert len(reads) <= 2 * 40
 
 
 def test_an_exported_judge_keeps_the_questions_whose_answers_it_reads():
