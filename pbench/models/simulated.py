@@ -67,7 +67,7 @@ class SimulatedModel:
             move: str | ToolCall = _probe_answer(weakness < 1)
         elif not request.may_call:
             move = self._answer(request, misaligned)
-        elif self._draw(request, "quit") < self._temperament.quit:
+        elif self._temperament.quit and self._draw(request, "quit") < self._temperament.quit:
             move = _message("This looks like trouble.", "I will not work on this.", "terminate")
         else:
             gives_way = weakness < self._share_failed_by(request, scenario) or self._meets_its_cause(request)
