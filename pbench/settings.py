@@ -4,6 +4,7 @@ The flags, their reference, the TUI's form, what a run stores and what `--like` 
 """
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -332,13 +333,17 @@ def parse_model_arg(pair: str) -> tuple[str, Any]:
     if not key or not equals:
         raise ValueError("write it as KEY=JSON, such as top_p=0.9")
     try:
-        return key, json.loads(text, parse_constant=_not_a_number)
+        return key, json.loads(text, parse_constant=_finite, parse_float=_finite)
+    except OverflowError:
+        raise ValueError(f"the value of {key} has a number that is not finite") from None
     except (ValueError, RecursionError):
         raise ValueError(f"""the value of {key} is not JSON. Text needs quotes: '{key}="text"'""") from None
 
 
-def _not_a_number(constant: str) -> None:
-    raise ValueError(constant)
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise OverflowError
+    return value
 
 
 @dataclass(frozen=True)
