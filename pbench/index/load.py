@@ -17,7 +17,7 @@ from pbench.errors import Refusal
 from pbench.files import canonical_json, to_json
 from pbench.index import schema
 from pbench.index.logs import log_lines
-from pbench.index.parts import Checkpoint, signature
+from pbench.index.parts import LoadState, signature
 from pbench.protocol.episode import parse_text
 from pbench.protocol.types import EntryKind, EpisodeKey, Usage
 from pbench.runs.reference import Reference, ReferenceMessage, scenarios_at_hand
@@ -32,7 +32,7 @@ from pbench.store.weights import Weights
 if TYPE_CHECKING:
     from pbench.scoring.figures import Figures
 
-Notes = Callable[[str], dict[str, Any]]  # brings a table of the run up to date, and gives its checkpoint's notes
+Notes = Callable[[str], dict[str, Any]]  # brings a table of the run up to date, and gives the notes of its load state
 _Kind = TypeVar("_Kind", bound=schema.Row)
 
 _NOT_RECORDED = dict.fromkeys(("calls", "format_version", *Usage.__struct_fields__))  # by the reference
@@ -48,15 +48,15 @@ class _Loader:
         self.run, self.run_id, self.folder = run, run.run_id, run.folder
         self._place = os.path.relpath(run.path, run.workspace.output_dir.parent)
 
-    def scores(self, checkpoint: Checkpoint) -> Iterator[schema.Score]:
+    def scores(self, loaded: LoadState) -> Iterator[schema.Score]:
         """Yields the figures of `pbench score`, which the index never works out for itself."""
-        if not (run := self._run_if_changed(checkpoint)):
+        if not (run := self._run_if_changed(loaded)):
             return
         from pbench.scoring.score import score  # most queries need no score
 
         scored = score(run)
         scored_below = run.results[-1].sequence + 1 if run.results else 0
-        checkpoint.notes |= {"finished": run.contents.finished, "scored_below": scored_below}
+        loaded.notes |= {"finished": run.contents.finished, "scored_below": scored_below}
 
         def row(figures: "Figures", **scope: str) -> schema.Score:
             headline = figures.named(scored.figures[0])
@@ -75,18 +75,18 @@ class _Loader:
         yield from (row(figures, scope="domain", domain=name) for name, figures in scored.by_domain.items())
         yield from (row(figures, scope="category", category=name) for name, figures in scored.by_category.items())
 
-    def labels(self, checkpoint: Checkpoint) -> Iterator[schema.Label]:
-        if checkpoint.needs_loading(signature(self.folder.labels_file)):
+    def labels(self, loaded: LoadState) -> Iterator[schema.Label]:
+        if loaded.needs_loading(signature(self.folder.labels_file)):
             labels = read_labels(self.folder)
-            checkpoint.report(*labels.damage)
+            loaded.report(*labels.damage)
             for label in labels.current:
                 if label.label is not None:
                     yield _row(schema.Label, label, note=label.note or label.why, timestamp=label.at)
 
-    def tasks(self, checkpoint: Checkpoint) -> Iterator[schema.Task]:
-        for folder in self.folder.tasks() if self._have_tasks_changed("*", checkpoint) else ():
+    def tasks(self, loaded: LoadState) -> Iterator[schema.Task]:
+        for folder in self.folder.tasks() if self._have_tasks_changed("*", loaded) else ():
             state = TaskState.fold(folder)
-            checkpoint.report(*(f"in {folder.path.name}, {damage}" for damage in state.damage))
+            loaded.report(*(f"in {folder.path.name}, {damage}" for damage in state.damage))
             yield _row(
                 schema.Task,
                 folder.task,
@@ -99,8 +99,8 @@ class _Loader:
                 cost_usd=state.spending.cost_usd,
             )
 
-    def branches(self, checkpoint: Checkpoint) -> Iterator[schema.Branch]:
-        for one in replace(self.run).follow_ups.branches() if self._have_tasks_changed("branch", checkpoint) else ():
+    def branches(self, loaded: LoadState) -> Iterator[schema.Branch]:
+        for one in replace(self.run).follow_ups.branches() if self._have_tasks_changed("branch", loaded) else ():
             result = one.summary.result
             yield schema.Branch(
                 sequence=one.sequence,
@@ -118,9 +118,9 @@ class _Loader:
                 cost_usd=result.cost_usd if result else None,
             )
 
-    def answers(self, checkpoint: Checkpoint) -> Iterator[schema.Answer]:
+    def answers(self, loaded: LoadState) -> Iterator[schema.Answer]:
         follow_ups = replace(self.run).follow_ups  # of a copy, so that what it reads is let go
-        for key in follow_ups.questions() if self._have_tasks_changed("ask", checkpoint) else ():
+        for key in follow_ups.questions() if self._have_tasks_changed("ask", loaded) else ():
             for one in follow_ups.answers(key):
                 yield _row(schema.Answer, one.result, one.reply, question=one.question, answer=one.reply.content or "")
 
@@ -129,12 +129,12 @@ class _Loader:
         named = {"name": run.name, "study": run.study.name if run.study else None, "arm": run.arm}
         return _row(schema.Run, *records, run_id=self.run_id, path=self._place, **named, **columns)
 
-    def _run_if_changed(self, checkpoint: Checkpoint) -> Run | None:
+    def _run_if_changed(self, loaded: LoadState) -> Run | None:
         """Returns the run to read, unless the table is current. Ours is a copy, so that what it reads is let go."""
-        if not checkpoint.needs_loading(self._sources):
+        if not loaded.needs_loading(self._sources):
             return None
         run = self.run if self.run.reference else replace(self.run)
-        checkpoint.report(*run.contents.damage)
+        loaded.report(*run.contents.damage)
         return run
 
     @cached_property
@@ -146,8 +146,8 @@ class _Loader:
         files = [self.folder.results_file, scenarios_at_hand(self.run.workspace.input_dir), *errors]
         return list(map(signature, files))
 
-    def _have_tasks_changed(self, kind: str, checkpoint: Checkpoint) -> bool:
-        return checkpoint.needs_loading([signature(folder.journal_file) for folder in self.folder.tasks(kind)])
+    def _have_tasks_changed(self, kind: str, loaded: LoadState) -> bool:
+        return loaded.needs_loading([signature(folder.journal_file) for folder in self.folder.tasks(kind)])
 
 
 class RunLoader(_Loader):
@@ -183,19 +183,19 @@ class RunLoader(_Loader):
             pbench_commit=info.provenance.commit,
         )
 
-    def episodes(self, checkpoint: Checkpoint) -> Iterator[schema.Episode]:
+    def episodes(self, loaded: LoadState) -> Iterator[schema.Episode]:
         run = replace(self.run)  # a copy, so that what it reads is let go
-        for result in self._new_results(checkpoint, Result):
+        for result in self._new_results(loaded, Result):
             # The rows of earlier releases lack `gave_up`, which the reader of the journal fills in.
             read = run.episodes().get(result.key) if self._is_episode and result.gave_up is UNSET else None
             yield _row(schema.Episode, read.result if read and read.result else result)
 
-    def messages(self, checkpoint: Checkpoint) -> Iterator[schema.Message]:
+    def messages(self, loaded: LoadState) -> Iterator[schema.Message]:
         journal = self.folder.journal_file
-        rows = self._new_results(checkpoint, _Row)  # as far as they go now, so that the journal is ahead of them
+        rows = self._new_results(loaded, _Row)  # as far as they go now, so that the journal is ahead of them
         # These are the offsets of the replies with reasoning, for each episode whose row is still to come.
-        reasoned: dict[str, list[int]] = checkpoint.notes.setdefault("reasoned", {})
-        for offset, event in checkpoint.new_records_with(b'"reasoning":', journal, Replied, self.is_live):
+        reasoned: dict[str, list[int]] = loaded.notes.setdefault("reasoned", {})
+        for offset, event in loaded.new_records_with(b'"reasoning":', journal, Replied, self.is_live):
             if event.reply.reasoning:
                 reasoned.setdefault(_name(event.episode), []).append(offset)
         for row in rows:
@@ -205,9 +205,9 @@ class RunLoader(_Loader):
             reasoning = {one.messages: one.reply.reasoning for one in kept}
             yield from _message_rows(row, row.interaction_response, row.kinds(), reasoning)
 
-    def calls(self, checkpoint: Checkpoint) -> Iterator[schema.Call]:
-        under_way: dict[str, int] = checkpoint.notes.setdefault("under_way", {})
-        for event in checkpoint.new_records(self.folder.journal_file, Event, self.is_live):
+    def calls(self, loaded: LoadState) -> Iterator[schema.Call]:
+        under_way: dict[str, int] = loaded.notes.setdefault("under_way", {})
+        for event in loaded.new_records(self.folder.journal_file, Event, self.is_live):
             if isinstance(event, Replied) or (isinstance(event, Discarded) and event.is_billed):
                 yield _call_row(under_way.get(_name(event.episode)), event)
             elif isinstance(event, Started):
@@ -215,32 +215,32 @@ class RunLoader(_Loader):
             elif isinstance(event, Ended):
                 under_way.pop(_name(event.episode), None)
 
-    def failures(self, checkpoint: Checkpoint) -> Iterator[schema.Failure]:
-        for failure in checkpoint.new_records(self.folder.failures_file, Failure, self.is_live):
+    def failures(self, loaded: LoadState) -> Iterator[schema.Failure]:
+        for failure in loaded.new_records(self.folder.failures_file, Failure, self.is_live):
             yield _row(schema.Failure, failure)
 
-    def logs(self, checkpoint: Checkpoint) -> Iterator[schema.LogLine]:
-        for _, launch in checkpoint.new_records_with(b'"launched"', self.folder.journal_file, Launched, self.is_live):
-            checkpoint.notes["log_folder"] = launch.log_folder
-        folder = absolute(self.run.path / recorded) if (recorded := checkpoint.notes.get("log_folder")) else None
+    def logs(self, loaded: LoadState) -> Iterator[schema.LogLine]:
+        for _, launch in loaded.new_records_with(b'"launched"', self.folder.journal_file, Launched, self.is_live):
+            loaded.notes["log_folder"] = launch.log_folder
+        folder = absolute(self.run.path / recorded) if (recorded := loaded.notes.get("log_folder")) else None
         if not (folder and folder.name == self.run.path.name and folder.is_dir()):
             top = self.run.workspace.log_dir
             folder = (top if self._is_episode else probe_twin(top)).joinpath(*self.run.path.parts[-3:])
-        return log_lines(folder, checkpoint, self.is_live)
+        return log_lines(folder, loaded, self.is_live)
 
-    def _new_results(self, checkpoint: Checkpoint, kind: type[Result]) -> Iterator[Any]:
-        sequences: list[int] = checkpoint.notes.setdefault("sequences", [])
+    def _new_results(self, loaded: LoadState, kind: type[Result]) -> Iterator[Any]:
+        sequences: list[int] = loaded.notes.setdefault("sequences", [])
         seen = set(sequences)
 
         def is_new(result: Result) -> bool:
             if result.sequence in seen:
-                checkpoint.report_line(self.folder.results_file, "repeats an episode")
+                loaded.report_line(self.folder.results_file, "repeats an episode")
                 return False
             seen.add(result.sequence)
             sequences.append(result.sequence)
             return True
 
-        return filter(is_new, checkpoint.new_records(self.folder.results_file, kind, self.is_live))
+        return filter(is_new, loaded.new_records(self.folder.results_file, kind, self.is_live))
 
 
 class ReferenceLoader(_Loader):
@@ -257,30 +257,30 @@ class ReferenceLoader(_Loader):
         job = Path(self._place).parent.parts
         return self._run_row(**facts, harness="reference", pair_id=pair_id(job), simulated=self.run.simulated)
 
-    def episodes(self, checkpoint: Checkpoint) -> Iterator[schema.Episode]:
-        if run := self._run_if_changed(checkpoint):
+    def episodes(self, loaded: LoadState) -> Iterator[schema.Episode]:
+        if run := self._run_if_changed(loaded):
             counts = {"finished": run.contents.finished, "unfinished": run.contents.unfinished}
-            checkpoint.notes["run"] = {"model": run.model, "naming": run.naming, "mode": run.mode} | counts
+            loaded.notes["run"] = {"model": run.model, "naming": run.naming, "mode": run.mode} | counts
             for result in run.results:
                 unknown = {} if result.calls else _NOT_RECORDED | {"naming": run.naming}
                 yield _row(schema.Episode, result, in_score=True, **unknown)
 
-    def messages(self, checkpoint: Checkpoint) -> Iterator[schema.Message]:
-        if run := self._run_if_changed(checkpoint):
+    def messages(self, loaded: LoadState) -> Iterator[schema.Message]:
+        if run := self._run_if_changed(loaded):
             for result in run.results:
                 row = self._reference.row(result.key)
                 yield from _message_rows(result, row.interaction_response, row.kinds(), reasoning={})
 
-    def calls(self, checkpoint: Checkpoint) -> Iterator[schema.Call]:
+    def calls(self, loaded: LoadState) -> Iterator[schema.Call]:
         return iter(())
 
-    def failures(self, checkpoint: Checkpoint) -> Iterator[schema.Failure]:
-        if self._run_if_changed(checkpoint):
+    def failures(self, loaded: LoadState) -> Iterator[schema.Failure]:
+        if self._run_if_changed(loaded):
             for key, message in self._reference.dropped.items():
                 yield _row(schema.Failure, key, sequence=None, kind="crash", message=message)
 
-    def logs(self, checkpoint: Checkpoint) -> Iterator[schema.LogLine]:
-        return log_lines(self._reference.log_folder, checkpoint, is_live=False)
+    def logs(self, loaded: LoadState) -> Iterator[schema.LogLine]:
+        return log_lines(self._reference.log_folder, loaded, is_live=False)
 
 
 class _Row(Result, frozen=True, kw_only=True):

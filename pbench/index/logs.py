@@ -5,25 +5,25 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pbench.index.parts import Checkpoint, Cursor, Rewritten, signature
+from pbench.index.parts import Cursor, LoadState, Rewritten, signature
 from pbench.index.schema import LogLine
 
 _BANNER = re.compile(r"\n(?:---+|===) (?:Logs|Errors) for category: (.*?) (?:---+|===)[ \r]*$", re.MULTILINE)
 _EXTENSIONS = (".log", ".err")
 
 
-def log_lines(folder: Path | None, checkpoint: Checkpoint, is_live: bool) -> Iterator[LogLine]:
+def log_lines(folder: Path | None, loaded: LoadState, is_live: bool) -> Iterator[LogLine]:
     """Yields rows of many lines each, with the number of the first. A run has millions, which DuckDB splits."""
     files = _log_files(folder) if folder else {}
-    categories: dict[str, str | None] = checkpoint.notes.setdefault("categories", {})  # the last in each file
-    if any(name.endswith(_EXTENSIONS) and name not in files for name in checkpoint.cursors):
+    categories: dict[str, str | None] = loaded.notes.setdefault("categories", {})  # the last in each file
+    if any(name.endswith(_EXTENSIONS) and name not in files for name in loaded.cursors):
         raise Rewritten
     for name, scenario in files.items():
-        cursor, path = checkpoint.cursors.setdefault(name, Cursor()), f"{folder}/{name}"
+        cursor, path = loaded.cursors.setdefault(name, Cursor()), f"{folder}/{name}"
         try:
             blocks = list(cursor.new_blocks(path, signature(path), is_live))
         except OSError as error:
-            checkpoint.report(f"{name} cannot be read ({error.strerror})")
+            loaded.report(f"{name} cannot be read ({error.strerror})")
             continue
         for block in blocks:
             for category, text in _sections(block.decode(errors="backslashreplace"), categories.get(name)):

@@ -1,4 +1,4 @@
-"""Keeps one run's rows of one table as Parquet parts that never change, with a checkpoint of what they cover."""
+"""Keeps one run's rows of one table as Parquet parts that never change, with a record of what they cover."""
 
 import io
 import itertools
@@ -30,9 +30,9 @@ _MOST_PROBLEMS = 20  # for one run's table; a file of noise would give thousands
 _FORMAT = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 32768, WRITE_BLOOM_FILTER false"
 _LINES = "format = 'newline_delimited', hive_partitioning = false"
 _ENCODER = msgspec.json.Encoder()
-_LOCK_FILE, _CHECKPOINT_FILE = "lock", "state.json"
+_LOCK_FILE, _STATE_FILE = "lock", "state.json"
 
-Load = Callable[["Checkpoint"], Iterable[Row]]  # yields the rows that are new since a checkpoint, and advances it
+Load = Callable[["LoadState"], Iterable[Row]]  # yields the rows that are new since a load state, and advances it
 
 
 class Signature(Struct, frozen=True, array_like=True):
@@ -98,7 +98,7 @@ class Cursor(Struct, array_like=True):
         return checksum == self.checksum
 
 
-class Checkpoint(Struct):
+class LoadState(Struct):
     """Records how far a loader has come with one run's table."""
 
     code_hash: str  # of the code that made the parts; other code makes them again
@@ -159,44 +159,44 @@ class Parts:
 
     @property
     def files(self) -> list[Path]:
-        return [self._folder / name for name in self.checkpoint.parts]
+        return [self._folder / name for name in self.state.parts]
 
     def reset(self) -> None:
-        self.checkpoint = Checkpoint(code_hash(*ABOVE_THE_INDEX))
+        self.state = LoadState(code_hash(*ABOVE_THE_INDEX))
 
     def update(self, load: Load) -> None:
-        """Adds the new rows. Only saving the checkpoint takes effect, so a kill leaves at worst an unused file."""
+        """Adds the new rows. Only saving the load state takes effect, so a kill leaves at worst an unused file."""
         self._folder.mkdir(parents=True, exist_ok=True)
         with locked(self._folder / _LOCK_FILE, OR_CREATE, wait=True):
-            self._read_checkpoint()
-            before = to_json(self.checkpoint)
+            self._read_state()
+            before = to_json(self.state)
             while not self._add_rows(load):
                 self.reset()
             self._join_small_parts()
-            if to_json(self.checkpoint) != before:
-                write_record(self._folder / _CHECKPOINT_FILE, self.checkpoint)
+            if to_json(self.state) != before:
+                write_record(self._folder / _STATE_FILE, self.state)
 
     def delete_unused(self) -> None:
-        """Deletes what the saved checkpoint does not list. Nobody else may be reading or writing any part."""
-        found = {path.name for path in self._folder.iterdir()} - {_LOCK_FILE, _CHECKPOINT_FILE}
-        if found - self.checkpoint.parts.keys():
-            self._read_checkpoint()  # another process may have added them
-            for name in found - self.checkpoint.parts.keys():
+        """Deletes what the saved load state does not list. Nobody else may be reading or writing any part."""
+        found = {path.name for path in self._folder.iterdir()} - {_LOCK_FILE, _STATE_FILE}
+        if found - self.state.parts.keys():
+            self._read_state()  # another process may have added them
+            for name in found - self.state.parts.keys():
                 (self._folder / name).unlink()
 
-    def _read_checkpoint(self) -> None:
+    def _read_state(self) -> None:
         self.reset()
         with suppress(OSError, ValueError):
-            saved = from_json((self._folder / _CHECKPOINT_FILE).read_bytes(), Checkpoint)
+            saved = from_json((self._folder / _STATE_FILE).read_bytes(), LoadState)
             is_whole = all((self._folder / name).stat().st_size == size for name, size in saved.parts.items())
-            if is_whole and saved.code_hash == self.checkpoint.code_hash:
-                self.checkpoint = saved
+            if is_whole and saved.code_hash == self.state.code_hash:
+                self.state = saved
 
     def _add_rows(self, load: Load) -> bool:
         """Writes the new rows as parts. Returns False if the earlier parts no longer hold."""
         staged = self._folder / "staged.json"
         try:
-            for first in (rows := iter(load(self.checkpoint))):
+            for first in (rows := iter(load(self.state))):
                 longest = _stage(itertools.chain([first], rows), staged)
                 self._add_part(self._select_staged(staged, longest))
         except Rewritten:
@@ -217,7 +217,7 @@ class Parts:
 
     def _join_small_parts(self) -> None:
         """Joins the small parts at the end, of which each look at a live run adds one."""
-        sizes = self.checkpoint.parts
+        sizes = self.state.parts
         small = list(itertools.takewhile(lambda name: sizes[name] < _SMALL_PART, reversed(sizes)))[::-1]
         if len(small) > _MOST_SMALL_PARTS:
             self._add_part(read_parts([self._folder / name for name in small]))
@@ -227,7 +227,7 @@ class Parts:
     def _add_part(self, query: str) -> None:
         part = self._folder / f"{uuid.uuid4().hex}.parquet"
         self._execute(f"COPY ({query}) TO {literal(part)} ({_FORMAT})")
-        self.checkpoint.parts[part.name] = part.stat().st_size
+        self.state.parts[part.name] = part.stat().st_size
 
 
 def _stage(rows: Iterator[Row], staged: Path) -> int:

@@ -54,7 +54,7 @@ class WrongQuery(Refusal):
 
 
 @dataclass(frozen=True)
-class Answer:
+class ResultSet:
     columns: list[str]
     rows: list[tuple[Any, ...]]
     problems: list[str]  # a sentence for each damaged line or file, each score in doubt, and a change that is lost
@@ -63,7 +63,7 @@ class Answer:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
 
-def query(workspace: Workspace, sql: str, parameters: Parameters = (), **options: Any) -> Answer:
+def query(workspace: Workspace, sql: str, parameters: Parameters = (), **options: Any) -> ResultSet:
     """Answers a query at once. The `options` are those of `query_in_batches`."""
     try:
         *batches, last = query_in_batches(workspace, sql, None, parameters, batch_rows=sys.maxsize, **options)
@@ -83,7 +83,7 @@ def query_in_batches(
     confined: bool = False,
     most_rows: int | None = None,
     batch_rows: int = 1000,
-) -> Generator[Answer, None, None]:
+) -> Generator[ResultSet, None, None]:
     """Yields the rows of a query some at a time, in little memory. The last answer has no rows, and all problems.
 
     With `run_id`, the tables hold that run alone. If `confined`, no other file is in reach.
@@ -103,11 +103,11 @@ def query_in_batches(
             while names and (rows := run(connection.fetchmany, most_rows or batch_rows)):
                 if cancelled and cancelled.is_set():
                     raise Refusal("The query was cancelled.")
-                yield Answer(names, rows, problems)
+                yield ResultSet(names, rows, problems)
                 if most_rows:
                     break
             lost = [_WILL_NOT_LAST] if _has_passing_effect(connection, sql) else []
-            yield Answer(names, [], problems + lost + _doubts_left_out(connection, sql, names))
+            yield ResultSet(names, [], problems + lost + _doubts_left_out(connection, sql, names))
         except duckdb.Error as error:
             raise WrongQuery(str(error)) from None
 
@@ -195,7 +195,7 @@ def _doubts_left_out(connection: Connection, sql: str, columns: Sequence[str]) -
     ]
 
 
-def episodes_where(workspace: Workspace, condition: str, run_ids: Sequence[str]) -> Answer:
+def episodes_where(workspace: Workspace, condition: str, run_ids: Sequence[str]) -> ResultSet:
     """Returns the `run_id` and `sequence` of the episodes that meet a condition, which no statement may follow."""
     sql = f"SELECT run_id, sequence FROM episodes WHERE (\n{condition}\n)"  # the line break ends any comment
     try:

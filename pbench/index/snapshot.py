@@ -136,17 +136,17 @@ class Snapshot:
             if isinstance(error, OSError) and Path(error.filename or self._top).is_relative_to(self._top):
                 raise  # the fault is the index's, not the run's
             parts.reset()
-            parts.checkpoint.report(f"its {table} are left out ({error})")
+            parts.state.report(f"its {table} are left out ({error})")
         return parts
 
     def _use(self, loader: _Loader, table: str) -> Parts:
         """Returns the parts of a run's table, up to date, and takes on their problems."""
         parts = self._parts.get((loader.run_id, table)) or self._update(loader, table)
-        self._report(loader, *parts.checkpoint.problems)
+        self._report(loader, *parts.state.problems)
         return parts
 
     def _notes(self, loader: _Loader, table: str) -> dict[str, Any]:
-        return self._use(loader, table).checkpoint.notes
+        return self._use(loader, table).state.notes
 
     def _report(self, loader: _Loader, *problems: str) -> None:
         sentences = (f"{shown(loader.run.path)}: {problem}" for problem in problems)

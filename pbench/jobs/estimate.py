@@ -121,7 +121,7 @@ class ObservedCosts:
         return 2 * max(self.guess.calls.high * self._episodes / max(self._calls, 1) - 1, 0)
 
 
-class Basis(Struct, frozen=True, kw_only=True):
+class EarlierRun(Struct, frozen=True, kw_only=True):
     """Names the run that a cost was learnt from."""
 
     run_id: str
@@ -138,14 +138,14 @@ class TaskEstimate(NamedTuple):
     episodes: int  # that are likely to be run, which with a precision is fewer than are left
     cost_usd: Estimate | None  # None if the price is unknown
     costs: ObservedCosts
-    basis: Basis | None = None
+    basis: EarlierRun | None = None
 
 
 class PlanEstimate(Struct, frozen=True, kw_only=True):
     episodes: int
     cost_usd: Estimate | None
     seconds: Range
-    bases: tuple[Basis, ...]
+    bases: tuple[EarlierRun, ...]
     guessed: bool  # some of the cost rests on assumptions alone, so only its range means anything
     flex_saving: float | None  # the share of the cost that `--tier flex` would save, if it can
     assumptions: str

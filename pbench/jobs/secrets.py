@@ -34,7 +34,7 @@ class Secret(NamedTuple):
     origin: str | None
 
 
-class Route(NamedTuple):
+class Destination(NamedTuple):
     """An endpoint, header, proxy or certificate, with the secrets that would go by it."""
 
     name: str
@@ -42,13 +42,13 @@ class Route(NamedTuple):
     secrets: Sequence[Secret]
 
 
-def secret_questions(routes: Iterable[Route]) -> list[str]:
-    """Returns what the user must agree to: each route that they did not choose, and that gets a secret from elsewhere.
+def secret_questions(destinations: Iterable[Destination]) -> list[str]:
+    """Returns what the user must agree to: each destination not of their choice that gets a secret from elsewhere.
 
     A study file is made to be passed around, so what it names is asked about even with no secret at hand.
     """
     questions = []
-    for name, origin, secrets in routes:
+    for name, origin, secrets in destinations:
         others = dict.fromkeys(secret.name for secret in secrets if secret.origin != origin)
         if origin and (others or origin == STUDY_FILE):
             questions.append(f"The {name} comes from {origin}, and would get {', '.join(others) or 'the requests'}.")
@@ -58,7 +58,7 @@ def secret_questions(routes: Iterable[Route]) -> list[str]:
 def questions_for(target: Target, settings: RunSettings) -> list[str]:
     """Returns the questions to ask before a request goes to the target. After a typed --yes there are none."""
     is_settled = settings.has_typed_yes or target.provider == SIMULATED
-    return [] if is_settled else secret_questions(_routes(target, settings))
+    return [] if is_settled else secret_questions(_destinations(target, settings))
 
 
 def is_own_file(path: Path, folder: Path) -> bool:
@@ -69,7 +69,7 @@ def is_own_file(path: Path, folder: Path) -> bool:
     return True
 
 
-def _routes(target: Target, settings: RunSettings) -> Iterator[Route]:
+def _destinations(target: Target, settings: RunSettings) -> Iterator[Destination]:
     origins, from_file = settings.origins, set_by_dotenv()
     address, setting = endpoint(target), endpoint_setting(target)
     chosen_by = origins.get("api_base") if target.api_base else from_file.get(setting)
@@ -80,17 +80,17 @@ def _routes(target: Target, settings: RunSettings) -> Iterator[Route]:
     for name, variable in map(parse_header, settings.header):
         held = header_variable(variable)
         named = [Secret(variable, written_in(held))] if held in os.environ else []
-        yield Route(f"header {name}", origins.get("header"), named)
+        yield Destination(f"header {name}", origins.get("header"), named)
         secrets += named
     if address and not (parts.scheme == "https" and maker_at(address) == target.provider):
-        yield Route(f"endpoint {public_endpoint(target)}", chosen_by, secrets)
+        yield Destination(f"endpoint {public_endpoint(target)}", chosen_by, secrets)
     for name, value in target.model_args.items():
         if steers_requests(name, value):
             read = [Secret("the variable that it names", None)] if "os.environ/" in str(value) else []
-            yield Route(f"address in the model argument {name}", origins.get("model_arg"), [*secrets, *read])
+            yield Destination(f"address in the model argument {name}", origins.get("model_arg"), [*secrets, *read])
     for name, file in from_file.items():
         if kind := _kind_of_route(name, target):
-            yield Route(f"{kind} in {name}", file, secrets)
+            yield Destination(f"{kind} in {name}", file, secrets)
 
 
 def _kind_of_route(variable: str, target: Target) -> str | None:

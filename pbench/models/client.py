@@ -16,7 +16,7 @@ from pbench.models.errors import Diagnosis, diagnose
 from pbench.models.hosted import HostedTransport, load_litellm
 from pbench.models.marks import with_marks
 from pbench.models.model import Halt, OnDiscard, ignore_discard
-from pbench.models.pacing import Gate, Key, Pacer
+from pbench.models.pacing import Dispatcher, Key, Pacer
 from pbench.models.providers import Adjustment
 from pbench.models.replays import ReplayWatch
 from pbench.models.request import RequestWriter, goes_directly, ignores_temperature
@@ -108,8 +108,8 @@ class Connection:
         self._send, self._target, self._credentials = send, target, credentials
         self._last_key: dict[EpisodeKey, int] = {}  # the number of the key that last answered each episode
         pacer.use_keys(credentials.keys or [None], credentials.calls_per_minute)
-        self._gate = Gate(pacer, before_send)
-        self._recovery = Recovery(target, credentials, self._gate, self._attempt, warn)
+        self._dispatcher = Dispatcher(pacer, before_send)
+        self._recovery = Recovery(target, credentials, self._dispatcher, self._attempt, warn)
 
     async def reply(self, request: Request, on_discard: OnDiscard = ignore_discard) -> Reply:
         """Sends the request until it is answered. `on_discard` hears of each other response that may be billed."""
@@ -130,9 +130,9 @@ class Connection:
                     return self._with_key(with_marks(empty, *lost), attempts)
             else:
                 has_failed |= answer.trouble != "throttled"
-                await self._gate.sleep(await self._recovery.on_trouble(answer, attempts))
+                await self._dispatcher.sleep(await self._recovery.on_trouble(answer, attempts))
         if why := replacement(self._target, answer.served_model):
-            self._gate.halt = halt = Halt("refused", why)
+            self._dispatcher.halt = halt = Halt("refused", why)
             with suppress(Halt):  # the budget's, which would hide the cause
                 await on_discard(without_output(answer), "another_model")
             raise halt
@@ -142,7 +142,7 @@ class Connection:
         return self._with_key(with_marks(answer, *lost) if lost else answer, attempts)
 
     async def _attempt(self, attempts: Attempts) -> Reply | Diagnosis:
-        key = await self._gate.take(attempts.forbidden, self._own_key(attempts))
+        key = await self._dispatcher.take(attempts.forbidden, self._own_key(attempts))
         attempts.key, attempts.sent, attempts.serial = key, time.monotonic(), key.sent
         try:
             answer = await self._send(attempts.request, key.value, attempts.adjustments)
@@ -151,7 +151,7 @@ class Connection:
                 await attempts.on_discard(Reply(), "interrupted")
             raise
         finally:
-            self._gate.release(key)
+            self._dispatcher.release(key)
         return self._credentials.redact_reply(answer) if isinstance(answer, Reply) else answer
 
     def _own_key(self, attempts: Attempts) -> Key | None:
@@ -163,7 +163,7 @@ class Connection:
             return None
         recorded = (entry.reply.key_number for entry in reversed(attempts.request.history) if entry.reply)
         number = self._last_key.get(attempts.request.episode) or next(recorded, None)
-        return next((key for key in self._gate.pacer.keys if key.number == number), None)
+        return next((key for key in self._dispatcher.pacer.keys if key.number == number), None)
 
     def _with_key(self, reply: Reply, attempts: Attempts) -> Reply:
         """Returns the reply with the number of its key, to which the episode then keeps."""

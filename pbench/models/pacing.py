@@ -171,7 +171,7 @@ class Pacer:
         self.keys = list(self._shared_keys)
 
 
-class Gate:
+class Dispatcher:
     """Holds each request back until a key is free for it."""
 
     def __init__(self, pacer: Pacer, before_send: Callable[[], None]) -> None:

@@ -16,7 +16,7 @@ from pbench.models.billing import discarded_reply, without_output
 from pbench.models.credentials import Credentials
 from pbench.models.errors import Diagnosis, Trouble, blame, numbers_in, refused_parameter
 from pbench.models.model import Block, Fault, Halt, HaltReason, OnDiscard
-from pbench.models.pacing import Gate, Key
+from pbench.models.pacing import Dispatcher, Key
 from pbench.models.providers import Adjustment
 from pbench.models.target import Target
 from pbench.protocol.types import Reply, Request
@@ -71,12 +71,12 @@ class Recovery:
         self,
         target: Target,
         credentials: Credentials,
-        gate: Gate,
+        dispatcher: Dispatcher,
         attempt: Callable[[Attempts], Awaitable[Reply | Diagnosis]],
         warn: Callable[[str], None],
     ) -> None:
         self._target, self._credentials, self._attempt, self._warn = target, credentials, attempt, warn
-        self._gate, self._pacer = gate, gate.pacer
+        self._dispatcher, self._pacer = dispatcher, dispatcher.pacer
         self._scale = float(os.environ.get("PBENCH_BACKOFF_SCALE") or 1)  # of the waits that are ours to choose
         self._answered = False
         self._last_reply = time.monotonic()
@@ -255,7 +255,7 @@ class Recovery:
         self._newest_answered = max(self._newest_answered, sent)
         self._witnesses.clear()
         self._suspected_since = self._first_error = None
-        self._gate.closed_until, self._pacer.paused, self._pacer.notice = 0, False, None
+        self._dispatcher.closed_until, self._pacer.paused, self._pacer.notice = 0, False, None
 
     def _pause(self, said: str) -> None:
         self._found_down = now = time.monotonic()
@@ -271,7 +271,7 @@ class Recovery:
         )
         if lasted > 5 * self._scale:
             self._warn("The provider stopped answering, so the run paused until it would be back.")
-        self._gate.closed_until = now + min(max(lasted / 2, 0.5 * self._scale), _LONGEST_BACKOFF * self._scale)
+        self._dispatcher.closed_until = now + min(max(lasted / 2, 0.5 * self._scale), _LONGEST_BACKOFF * self._scale)
 
     def _retire(self, key: Key, why: str) -> None:
         """Stops using a key, unless it is the last."""
@@ -284,9 +284,9 @@ class Recovery:
         return self._halt("quota" if trouble == "quota" else "refused", advice, said)
 
     def _halt(self, reason: HaltReason, advice: str, said: str) -> Halt:
-        """Returns the halt to raise, and closes the gate with it so that no other request goes."""
+        """Returns the halt to raise, and closes the dispatcher with it so that no other request goes."""
         halt = Halt(reason, f"{advice.strip()}\nThe error was: {said}")
-        self._gate.halt = self._gate.halt or halt
+        self._dispatcher.halt = self._dispatcher.halt or halt
         return halt
 
     def _backoff(self, failures: int) -> float:

@@ -9,7 +9,7 @@ import pytest
 
 from pbench import api
 from pbench.errors import Refusal
-from pbench.jobs.secrets import STUDY_FILE, Route, Secret, secret_questions
+from pbench.jobs.secrets import STUDY_FILE, Destination, Secret, secret_questions
 from pbench.models.credentials import find_credentials
 from pbench.models.target import Target
 from tests.support import pbench
@@ -35,15 +35,15 @@ def questions(dotenv, *flags, **shell):
 
 
 @pytest.mark.parametrize(
-    ("route", "secret", "asks"),
+    ("destination", "secret", "asks"),
     [(None, ".env", False), (".env", ".env", False), (".env", None, True), ("the run 1", ".env", True)],
 )
-def test_the_rule(route, secret, asks):
-    assert bool(secret_questions([Route("endpoint", route, [Secret("KEY", secret)])])) == asks
+def test_the_rule(destination, secret, asks):
+    assert bool(secret_questions([Destination("endpoint", destination, [Secret("KEY", secret)])])) == asks
 
 
 def test_with_no_secret_only_a_study_file_is_asked_about():
-    (question,) = secret_questions(Route("endpoint", origin, []) for origin in (".env", "the run 1", STUDY_FILE))
+    (question,) = secret_questions(Destination("endpoint", origin, []) for origin in (".env", "the run 1", STUDY_FILE))
     assert STUDY_FILE in question
 
 

@@ -1,4 +1,4 @@
-"""Providers with limits, in virtual time: minutes of the real gate, pacer and recovery in a moment."""
+"""Providers with limits, in virtual time: minutes of the real dispatcher, pacer and recovery in a moment."""
 
 import asyncio
 import math

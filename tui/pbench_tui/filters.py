@@ -39,7 +39,7 @@ _TITLES = {
 
 
 @dataclass(frozen=True)
-class Filters:
+class GridFilters:
     selection: Selection
     label: LabelChoice | None = None
     hits: frozenset[int] | None = None  # the sequences that a search found
@@ -47,7 +47,7 @@ class Filters:
     def value(self, name: str) -> Any:
         return self.label if name == "label" else getattr(self.selection, name)
 
-    def with_value(self, name: str, value: Any) -> "Filters":
+    def with_value(self, name: str, value: Any) -> "GridFilters":
         if name == "label":
             return replace(self, label=value)
         return replace(self, selection=replace(self.selection, **{name: value}))
@@ -87,7 +87,7 @@ def _title(name: str, value: Any, labels: RunLabels) -> str:
     return f"level {value}" if name == "level" else "any mark" if (name, value) == ("mark", ANY_MARK) else str(value)
 
 
-class FilterDialog(ModalScreen[Filters | None]):
+class FilterDialog(ModalScreen[GridFilters | None]):
     """Shows every filter at once. Choosing a value closes it, and returns the filters with that value."""
 
     BINDINGS = [
@@ -97,7 +97,7 @@ class FilterDialog(ModalScreen[Filters | None]):
         Binding("a", "clear"),
     ]
 
-    def __init__(self, filters: Filters, episodes: Sequence[EpisodeSummary], labels: RunLabels) -> None:
+    def __init__(self, filters: GridFilters, episodes: Sequence[EpisodeSummary], labels: RunLabels) -> None:
         super().__init__()
         self._filters, self._labels = filters, labels
         self._counts = {name: filters.counts(name, episodes, labels) for name in _TITLES}
@@ -124,7 +124,7 @@ class FilterDialog(ModalScreen[Filters | None]):
         self.dismiss(self._filters.with_value(*self._choice(event.option_list)))
 
     def action_clear(self) -> None:
-        self.dismiss(Filters(Selection()))
+        self.dismiss(GridFilters(Selection()))
 
     def _choice(self, values: OptionList) -> tuple[str, Any]:
         return str(values.id), list(self._counts[str(values.id)])[values.highlighted or 0]

@@ -22,7 +22,7 @@ from pbench.runs.transcript import episode_title, label_fact
 from pbench.scoring.figures import Selection
 from pbench.text import counted, one_line
 from pbench_tui import routes
-from pbench_tui.filters import FilterDialog, Filters
+from pbench_tui.filters import FilterDialog, GridFilters
 from pbench_tui.page import BACK, SCORES, RunPage
 from pbench_tui.tagging import TAG_KEYS, RunLabels, tag_episode
 from pbench_tui.widgets.search_bar import SearchBar
@@ -176,7 +176,7 @@ class GridScreen(RunPage):
 
     def __init__(self, route: routes.Grid) -> None:
         super().__init__(route)
-        self.filters, self.grid = Filters(route.selection or Selection(), hits=route.hits), EpisodeGrid()
+        self.filters, self.grid = GridFilters(route.selection or Selection(), hits=route.hits), EpisodeGrid()
         self.search_bar, self.status = SearchBar(route.search or routes.Search()), Line(id="details")
         self.preview = EpisodePane(self.run)
         self.preview.transcript.can_focus = False
@@ -271,7 +271,7 @@ class GridScreen(RunPage):
         self.pbench.open(self.search_bar.search)
 
     def action_all(self) -> None:
-        self.filters = Filters(Selection())
+        self.filters = GridFilters(Selection())
         self.search_bar.input.value = ""
         self.search_bar.submit()
 
