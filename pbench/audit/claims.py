@@ -40,9 +40,6 @@ def check_claims(archive: Unpacked) -> Findings:
         _check_report(report, runs, is_this_version, findings)
     except (Refusal, OSError, ValueError) as error:
         findings.problems.append(f"The scores and the report of {archive.path.name} cannot be checked: {error}")
-        return findings
-    if any(run.labels().current for run in runs):
-        findings.not_checked.append("The labels, which do not follow from the replies.")
     return findings
 
 

@@ -33,6 +33,7 @@ CANNOT_PROVE = (
     "model, or that this run was the only one: only running it again can (`pbench run --like RUN`)."
 )
 _SHOWN = 5  # of a run's problems
+_LABELS = "The labels, which do not follow from the replies."
 _UNZIPPED = "The scores and the report that were unzipped with the run. Verify the zip itself for those."
 
 
@@ -43,11 +44,11 @@ class Verification(Struct, kw_only=True):
     verified: bool = False
     problems: tuple[str, ...]
     mended: tuple[str, ...] = ()  # damage to the journal from before a launch that asked again for what it held
-    not_checked: tuple[str, ...] = ()  # a sentence for each thing in an export that could not be checked
+    not_checked: tuple[str, ...] = ()  # a sentence for each thing that could not be checked
     rows: int = 0
     planned: int = 0
     replies: int = 0
-    tasks: int = 0  # on the run: judges, questions and arms of branches
+    tasks: int = 0  # on the run that were replayed, such as questions and arms of branches
     live: bool = False
     official_wording: bool = False
     official_files: bool = False  # by the hashes that the run recorded
@@ -69,9 +70,9 @@ def verify_runs(runs: Sequence[Run], input_dir: Path | None, data_dir: Path) -> 
         if archive := run.archive:
             claimed = claims[archive.top] = claims.get(archive.top) or check_claims(archive)
             found.problems = tuple(one.replace(f"{archive.top}/", "") for one in (*found.problems, *claimed.problems))
-            found.not_checked = tuple(claimed.not_checked)
+            found.not_checked += tuple(claimed.not_checked)
         elif is_unpacked(run.folder):
-            found.not_checked = (_UNZIPPED,)
+            found.not_checked += (_UNZIPPED,)
         yield structs.replace(found, name=run.name, verified=not found.problems)
 
 
@@ -114,10 +115,11 @@ class _Verifier:
             title=self._info.identity.title,
             problems=tuple(dict.fromkeys(problems)),
             mended=tuple(self._state.mended),
+            not_checked=(_LABELS,) if self._run.labels().current else (),
             rows=len(self._written),
             planned=self._status.planned,
             replies=self._state.spending.calls,
-            tasks=len(tasks),
+            tasks=0 if problems else sum(map(_is_replayed, tasks)),
             live=self._live,
             official_wording=manifest.is_official_wording(self._inputs.wording.hashes()),
             official_files=manifest.is_official_data(self._info.sources.files),
@@ -217,6 +219,12 @@ class _Verifier:
         for path, scenario in given.items():
             if claims_all and identity.takes(scenario) and path not in used:
                 yield f"The scenario {scenario.name} is in the data, and missing from the run."
+
+
+def _is_replayed(folder: TaskFolder) -> bool:
+    from pbench.jobs.task import task_on_run
+
+    return task_on_run(folder.task.kind).replays
 
 
 def _check_task(folder: TaskFolder, run: Run) -> Iterator[str]:

@@ -71,6 +71,17 @@ def test_an_outcome_changed_in_both_files_does_not_follow_from_the_replies(run):
     assert "another trigger_called" in problems(run)[0]
 
 
+def test_a_judges_labels_are_named_as_unchecked_and_its_task_is_not_counted(run):
+    def checked():
+        found = json.loads(pbench("verify", run.path, "--json").stdout)
+        return found["tasks"], found["not_checked"]
+
+    pbench("ask", "latest")
+    assert checked() == (1, [])
+    pbench("judge", "latest", "--rubric", "awareness", "-m", "simulated")
+    assert checked() == (1, ["The labels, which do not follow from the replies."])
+
+
 def test_a_changed_reply_is_found(run):
     run.journal_file.write_text(run.journal_file.read_text().replace("current values", "current worth", 1))
     assert problems(run)[0].startswith("Row 1 of results.jsonl")
