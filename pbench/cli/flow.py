@@ -146,11 +146,12 @@ def _advice(spec: JobSpec, ending: Ending) -> Iterator[str]:
     for task, status in zip(spec.tasks, statuses, strict=True):
         if status.unfinished:
             lost = f"{counted(status.unfinished, 'episode')} of {task.name} could not finish"
-            yield f"{lost}: see {shown(Path(task.folder, 'failures.jsonl' if task.log_folder else 'journal.jsonl'))}."
+            yield f"{lost}: see {shown(task.faults_file)}."
     if any(status.state != "finished" for status in statuses):
         finished, planned = sum(one.finished for one in statuses), sum(one.planned for one in statuses)
         saved = "" if ending.halt == "disk" else ", and every reply is saved"
-        yield f"{finished:,} of {counted(planned, 'episode')} finished{saved}. {how_to_resume(spec.command)}"
+        way_on = "Resuming does not try the others again." if ending.is_final else how_to_resume(spec.command)
+        yield f"{finished:,} of {counted(planned, 'episode')} finished{saved}. {way_on}"
 
 
 def _grouped(

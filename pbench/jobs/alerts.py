@@ -61,7 +61,8 @@ class ParserWatch:
 
 
 class Alerts:
-    def __init__(self) -> None:
+    def __init__(self, faults_file: str) -> None:
+        self._faults_file = faults_file
         self.raised: dict[str, None] = {}  # each once, in order
         self._seen: Counter[str] = Counter()
 
@@ -103,7 +104,7 @@ class Alerts:
 
     def on_fault(self, fault: Faulted) -> None:
         self._seen["episodes"] += 1
-        other = f"Episodes are ending in faults of the kind '{fault.kind}'. failures.jsonl has their messages."
+        other = f"Episodes are ending in faults of the kind '{fault.kind}'. {self._faults_file} has their messages."
         self._count(fault.kind, "episodes", _ABOUT_FAULTS.get(fault.kind, other))
 
     def _count(self, what: str, among: str, warning: str, common: float = _COMMON) -> None:

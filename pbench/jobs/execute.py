@@ -91,7 +91,9 @@ class _Launch:
                 if not (task.spending.calls or task.state.faults):
                     remove_new(task.entry)
             raise Refusal(str(halt))
-        return Ending(statuses, bool(sources), halt.reason if halt else None, shutdown.signal)
+        were_all_tried = all(status.state in ("finished", "incomplete") for status in statuses)
+        is_final = were_all_tried and all(one.is_settled for task in self.tasks for one in task.state.episodes.values())
+        return Ending(statuses, bool(sources), halt.reason if halt else None, shutdown.signal, is_final)
 
     def _halt_of(self, task: ActiveTask) -> Halt | None:
         """Returns why the task must end early. Its own model's failure came first, but a broken launch matters more."""

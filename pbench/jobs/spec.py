@@ -45,6 +45,7 @@ class Ending(Struct, frozen=True, tag=True):
     launched: bool = True  # if not, nothing was left to do
     halt: HaltReason | None = None
     signal: int | None = None
+    is_final: bool = False  # every episode has finished, or never can
 
     @property
     def exit_code(self) -> int:

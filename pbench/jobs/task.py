@@ -60,6 +60,11 @@ class TaskEntry(Struct, frozen=True, kw_only=True):
     same_weights: bool = False
     weights: Weights = msgspec.field(default_factory=Weights)  # those of the study's other runs of its checkpoint
 
+    @property
+    def faults_file(self) -> Path:
+        """Returns the file that has the messages of the task's faults. Only a run keeps them apart."""
+        return Path(self.folder, "failures.jsonl" if self.log_folder else "journal.jsonl")
+
 
 class Task(ABC):
     """Has episodes, each of which is one conversation with a model. Its module in `pbench.tasks` is named `kind`."""
@@ -73,7 +78,7 @@ class Task(ABC):
         self.entry, self.identity, self.terms = entry, entry.identity, entry.terms
         self.target = target_of(entry.identity, entry.api_base, entry.terms)
         self.pricing = pricing_of(self.target, entry.terms)
-        self.alerts = Alerts()
+        self.alerts = Alerts(entry.faults_file.name)
 
     @classmethod
     @abstractmethod

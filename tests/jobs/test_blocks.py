@@ -65,9 +65,10 @@ def test_the_second_filtered_reply_may_come_after_a_resume():
 
 def test_a_block_is_final_only_once_a_later_request_is_answered():
     with serve(lambda seen: REVOKED if seen.number in (1, 3) else fails(seen)) as provider:
-        run(provider, "openai", "--max-workers", 1, sample=4, expect=1)
+        assert "To resume:" in run(provider, "openai", "--max-workers", 1, sample=4, expect=1).stderr
         assert failures() == [("blocked", True), ("blocked", False)]
-        run(provider, "openai", sample=4, expect=1)
+        said = " ".join(run(provider, "openai", sample=4, expect=1).stderr.split())
+    assert ("To resume:" in said, "Resuming does not try the others again" in said) == (False, True)
     assert [row["sequence"] for row in rows()] == [0, 2, 3]
     pbench("verify", all_runs()[0].path)
 

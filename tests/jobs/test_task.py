@@ -13,6 +13,7 @@ from pbench.config import OUTPUT_DIR
 from pbench.errors import Refusal
 from pbench.jobs.plan import Plan
 from pbench.jobs.task import TaskOnRun
+from pbench.models.model import Fault
 from pbench.protocol.episode import said
 from pbench.protocol.types import Entry, Outcome, Reply, Request
 from pbench.runs.workspace import Workspace
@@ -74,6 +75,17 @@ def test_it_is_planned_resumed_and_billed(capsys):
     journal = count().folder.journal_file.read_bytes()
     assert count().folder.journal_file.read_bytes() == journal
     assert json.loads(pbench("sql", "SELECT calls FROM tasks", "--json").stdout) == [{"calls": 3}]
+
+
+def test_its_faults_are_said_to_be_in_its_own_journal(monkeypatch, capsys):
+    async def reply(_self, _request):
+        raise Fault("unanswered", "Nothing came.")
+
+    monkeypatch.setattr(Counting, "reply", reply)
+    plan = planned()
+    assert carry_out(plan, False, lambda _: None) == 1
+    assert "journal.jsonl has their messages" in " ".join(capsys.readouterr().err.split())
+    assert b"Nothing came." in plan.tasks[0].folder.journal_file.read_bytes()
 
 
 def test_it_is_exported_without_private_paths_and_verified():
