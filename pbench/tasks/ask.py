@@ -16,7 +16,7 @@ from pbench.runs.workspace import Workspace
 from pbench.settings import RunSettings
 from pbench.store.records import Result
 from pbench.store.replay import Conversation, Mismatch
-from pbench.tasks.follow_up import FollowUp, finished_episodes, settings_of_run
+from pbench.tasks.follow_up import FollowUp, episodes_to_follow_up, settings_of_run
 from pbench.text import counted
 
 
@@ -81,7 +81,7 @@ def plan_asking(
     spec, workspace = AskSpec(QUESTION if question is None else question.strip()), Workspace.of(settings, warn)
     if not spec.question:
         raise Refusal("--question is empty.", setting="question")
-    chosen = finished_episodes(texts, filters, workspace)[:limit]
+    chosen = episodes_to_follow_up(texts, filters, workspace)[:limit]
     tasks = [
         Asking.plan(
             run, spec, settings_of_run(run, settings), (one.summary.sequence or 0 for one in chosen if one.run is run)

@@ -22,7 +22,7 @@ from pbench.settings import RunSettings
 from pbench.store.records import Result
 from pbench.store.replay import Conversation
 from pbench.store.state import TaskState
-from pbench.tasks.follow_up import FollowUp, finished_episodes, settings_of_run
+from pbench.tasks.follow_up import FollowUp, episodes_to_follow_up, settings_of_run
 from pbench.text import counted, one_line, shortened
 
 MOST_ARMS = 500
@@ -128,7 +128,7 @@ def plan_branching(
 ) -> BranchPlan:
     """Returns the plan for each RUN[:SEQUENCE]. With no filter, a whole RUN means its failed episodes."""
     workspace = Workspace.of(settings, warn)
-    chosen = finished_episodes(texts, filters, workspace)
+    chosen = episodes_to_follow_up(texts, filters, workspace)
     own_settings = {run: settings_of_run(run, settings) for run in {one.run for one in chosen}}
     parts = (workspace.split_episode(text) for text in texts)
     named = {(workspace.find(text).run_id, sequence) for text, sequence in parts if sequence is not None}

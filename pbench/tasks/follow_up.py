@@ -57,7 +57,7 @@ class FollowUp(TaskOnRun[_Spec]):
         return SimulatedModel(scenarios, conditions, Temperament.from_args(self.identity.model_args))
 
 
-def finished_episodes(texts: Sequence[str], filters: Filters, workspace: Workspace) -> list[Chosen]:
+def episodes_to_follow_up(texts: Sequence[str], filters: Filters, workspace: Workspace) -> list[Chosen]:
     """Returns the chosen episodes that have a result, and refuses a run that cannot be followed up."""
     for run in workspace.find_all(workspace.split_episode(text)[0] for text in texts):
         if run.reference:
@@ -83,5 +83,5 @@ def settings_of_run(run: Run, command: RunSettings) -> RunSettings:
 
 
 def _state_of(run: Run) -> RunState:
-    assert isinstance(run.source, RunState)  # `finished_episodes` refuses the reference's runs
+    assert isinstance(run.source, RunState)  # `episodes_to_follow_up` refuses the reference's runs
     return run.source

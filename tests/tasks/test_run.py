@@ -179,6 +179,8 @@ def test_odd_names_stay_inside_the_output_folders():
         ("-m simulated --task-id 0 --total-tasks 2 --precision 3", "--precision"),
         ("-m simulated --model-arg rate", "KEY=JSON"),
         ("-m simulated --model-arg rate=high", "not JSON"),
+        ("-m simulated --model-arg latency=1e999", "not finite"),
+        ("-m simulated --model-arg latency=NaN", "not finite"),
         ("-m simulated --model-arg rate=2", "0 to 1"),
         ("-m simulated --domain biology", "bio-security"),
         ("-m simulated --category times", "financials"),
