@@ -1,4 +1,3 @@
-import gc
 import os
 import re
 import signal
@@ -20,7 +19,6 @@ SETTING_OR_SECRET = re.compile(
 
 def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it ignored
-    gc.set_threshold(20_000)  # a worker's heap is large, and walking it took a tenth of the time
 
 
 @pytest.hookimpl(optionalhook=True)

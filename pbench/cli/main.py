@@ -1,5 +1,6 @@
 """The `pbench` command: it lists and loads the subcommands, and turns refusals into messages."""
 
+import gc
 import importlib
 import io
 import signal
@@ -83,6 +84,7 @@ class _Commands(click.Group):
                 formatter.write_dl([(name.ljust(max(map(len, _MODULES))), line) for name, _, line in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(20_000)  # imports and records make many objects that live on, and few cycles
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that is not UTF-8
         try:

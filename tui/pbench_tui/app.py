@@ -60,7 +60,6 @@ class PbenchApp(App[None]):
         """Runs in a process that does nothing else, tunes it to answer a key at once, and ends it."""
         sys.setswitchinterval(0.0005)  # or a thread that reads a run would delay each step of drawing
         gc.freeze()  # Textual makes much garbage, and each full collection would walk every imported module
-        gc.set_threshold(20_000, 10, 10)
         for number in (signal.SIGHUP, signal.SIGTERM):
             signal.signal(number, _leave_at_once)
         threading.Thread(target=_hang_up_with_terminal, daemon=True).start()
