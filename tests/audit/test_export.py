@@ -3,6 +3,7 @@ import hashlib
 import json
 import platform
 import re
+import shutil
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -72,9 +73,20 @@ def test_an_export_names_no_host_user_path_or_private_endpoint(tmp_path, monkeyp
     assert "Give yours with --api-base" in pbench("run", "--like", "unzipped/runs/1", expect=2).output
 
 
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    """A folder with a run and its export, which takes seconds to draw."""
+    top = tmp_path_factory.mktemp("exported")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(top)
+        patch.setenv("PBENCH_AUTO_INDEX", "0")
+        pbench("export", simulate("--sample", 3).path)
+    return top
+
+
 @pytest.fixture
-def members():
-    pbench("export", simulate("--sample", 3).path)
+def members(exported):
+    shutil.copytree(exported, ".", dirs_exist_ok=True)
     return contents("runs.zip")
 
 
