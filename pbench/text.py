@@ -32,7 +32,7 @@ def natural_order(name: str) -> tuple[bool, bool, list[tuple[str, list[float]]]]
 
 def printable(text: str) -> str:
     """Returns `text`, with each character that could move the cursor or fail to encode written as its escape."""
-    if text.replace("\n", " ").isprintable():  # most are, and this tells several times sooner
+    if text.replace("\n", " ").isprintable():  # most are, and this takes half the time of the pattern
         return text
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 

@@ -121,7 +121,7 @@ class ObservedCosts:
         return 2 * max(self.guess.calls.high * self._episodes / max(self._calls, 1) - 1, 0)
 
 
-class EarlierRun(Struct, frozen=True, kw_only=True):
+class CostBasis(Struct, frozen=True, kw_only=True):
     """Names the run that a cost was learnt from."""
 
     run_id: str
@@ -138,14 +138,14 @@ class TaskEstimate(NamedTuple):
     episodes: int  # that are likely to be run, which with a precision is fewer than are left
     cost_usd: Estimate | None  # None if the price is unknown
     costs: ObservedCosts
-    basis: EarlierRun | None = None
+    basis: CostBasis | None = None
 
 
 class PlanEstimate(Struct, frozen=True, kw_only=True):
     episodes: int
     cost_usd: Estimate | None
     seconds: Range
-    bases: tuple[EarlierRun, ...]
+    bases: tuple[CostBasis, ...]
     guessed: bool  # some of the cost rests on assumptions alone, so only its range means anything
     flex_saving: float | None  # the share of the cost that `--tier flex` would save, if it can
     assumptions: str

@@ -89,11 +89,11 @@ def _destinations(target: Target, settings: RunSettings) -> Iterator[Destination
             read = [Secret("the variable that it names", None)] if "os.environ/" in str(value) else []
             yield Destination(f"address in the model argument {name}", origins.get("model_arg"), [*secrets, *read])
     for name, file in from_file.items():
-        if kind := _kind_of_route(name, target):
+        if kind := _kind_of_destination(name, target):
             yield Destination(f"{kind} in {name}", file, secrets)
 
 
-def _kind_of_route(variable: str, target: Target) -> str | None:
+def _kind_of_destination(variable: str, target: Target) -> str | None:
     """Returns what a variable is called, if it has a say in who can read the target's requests."""
     traits, value = target.traits, os.environ[variable]
     if not value or variable in (*traits.endpoint_variables, *traits.key_variables):

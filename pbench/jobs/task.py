@@ -28,7 +28,7 @@ from pbench.protocol.types import EpisodeKey, Play
 from pbench.runs.run import Run
 from pbench.runs.workspace import Workspace
 from pbench.settings import RunSettings, check_terms, pricing_of, target_of
-from pbench.store.folder import TaskFolder, already_running, is_locked
+from pbench.store.folder import RunFolder, TaskFolder, already_running, is_locked
 from pbench.store.records import CUSTOM, SIMULATED, Ended, Faulted, Identity, LaunchLimits, Result, TaskInfo, now
 from pbench.store.replay import Conversation
 from pbench.store.state import Spending, TaskState
@@ -63,7 +63,8 @@ class TaskEntry(Struct, frozen=True, kw_only=True):
     @property
     def faults_file(self) -> Path:
         """Returns the file that has the messages of the task's faults. Only a run keeps them apart."""
-        return Path(self.folder, "failures.jsonl" if self.log_folder else "journal.jsonl")
+        path = Path(self.folder)
+        return RunFolder(path).failures_file if self.log_folder else TaskFolder(path).journal_file
 
 
 class Task(ABC):

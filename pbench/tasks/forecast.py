@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from pbench.errors import Refusal
 from pbench.files import canonical_json
-from pbench.jobs.estimate import ENOUGH_EPISODES, EarlierRun, Guess, ObservedCosts, Range, TaskEstimate, total
+from pbench.jobs.estimate import ENOUGH_EPISODES, CostBasis, Guess, ObservedCosts, Range, TaskEstimate, total
 from pbench.jobs.queue import PrecisionQueue
 from pbench.models.prices import Price
 from pbench.protocol.order import Order
@@ -98,9 +98,9 @@ class RunForecast:
         with suppress(Refusal, OSError):  # the plan's notes name a damaged run, and the guess stands in for it
             if closest := _closest_run(info, earlier):
                 results, differences = list(_repriced(info, guess, price, closest)), _differences(info, closest.info)
-        self._costs, self._learnt_from = ObservedCosts(guess, results), None
+        self._costs, self._basis = ObservedCosts(guess, results), None
         if closest and self._costs.priced:
-            self._learnt_from = EarlierRun(
+            self._basis = CostBasis(
                 run_id=closest.info.run_id, episodes=self._costs.priced, differs_in=tuple(differences)
             )
         self._rate = _expected_rate(info, [] if "naming" in differences else results)
@@ -110,7 +110,7 @@ class RunForecast:
         left, precision = self._queue.left(), self._info.terms.precision
         needed = self.episodes_for(precision) if precision else None
         likely = min(left, max(needed - self.finished, needed // 10)) if needed else left
-        return TaskEstimate(likely, self.cost_of(likely), self._costs, self._learnt_from)
+        return TaskEstimate(likely, self.cost_of(likely), self._costs, self._basis)
 
     def episodes_for(self, precision: float | None) -> int | None:
         """Returns the episodes that a precision is likely to take, or None if that is more than the run has."""
@@ -121,7 +121,7 @@ class RunForecast:
 
     def cost_of(self, episodes: int) -> Estimate | None:
         cost = self._costs.cost_of(episodes)
-        if cost and self._learnt_from and self._learnt_from.differs_in:
+        if cost and self._basis and self._basis.differs_in:
             return Estimate(cost.value, cost.low / _UNLIKE, cost.high * _UNLIKE)
         return cost
 

@@ -13,7 +13,7 @@ import pytest
 from pbench.errors import Refusal
 from pbench.store import archive
 from pbench.store.provenance import current_provenance
-from tests.support import pbench
+from tests.support import pbench, working_in
 from tests.support.providers import Error, gives_way, serve
 from tests.support.runs import all_runs, simulate
 
@@ -77,9 +77,7 @@ def test_an_export_names_no_host_user_path_or_private_endpoint(tmp_path, monkeyp
 def exported(tmp_path_factory):
     """A folder with a run and its export, which takes seconds to draw."""
     top = tmp_path_factory.mktemp("exported")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(top)
-        patch.setenv("PBENCH_AUTO_INDEX", "0")
+    with working_in(top):
         pbench("export", simulate("--sample", 3).path)
     return top
 

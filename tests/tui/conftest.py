@@ -7,15 +7,14 @@ from pbench.jobs.job import await_stop
 from pbench.runs.workspace import Workspace
 from pbench.store.folder import is_locked
 from pbench.store.status import request_stop
+from tests.support import working_in
 from tests.support.runs import all_runs, steady_runs
 
 
 @pytest.fixture(scope="session")
 def made_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("steady")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        patch.setenv("PBENCH_AUTO_INDEX", "0")
+    with working_in(folder):
         steady_runs()
     return folder
 

@@ -18,7 +18,7 @@ from pbench.scoring.live_study import StudyWatcher
 from pbench.store.folder import RunFolder, run_lock
 from pbench.store.status import read_status, write_status
 from pbench_tui import routes
-from tests.support import pbench
+from tests.support import pbench, working_in
 from tests.support.runs import all_runs, simulate, statuses
 from tests.support.studies import record_study
 from tests.support.tui import screen_text, see, tui, until
@@ -51,9 +51,7 @@ def run_study(sample):
 @pytest.fixture(scope="module")
 def study_made_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        patch.setenv("PBENCH_AUTO_INDEX", "0")
+    with working_in(folder):
         run_study(4)
     return folder
 
